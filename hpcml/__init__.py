@@ -1,0 +1,17 @@
+"""From NetCDF files to trained, scored ensembles."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hpcml.api import Experiment, InputError, Run, open_run, run
+
+__version__ = "0.1.0"
+__all__ = ["Experiment", "InputError", "Run", "open_run", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the API on first use, so that importing one model or score brings in nothing else."""
+    if name not in __all__:
+        raise AttributeError(f"module 'hpcml' has no attribute '{name}'")
+    return getattr(importlib.import_module("hpcml.api"), name)

@@ -1,0 +1,128 @@
+"""A CSV catalogue of events: finding its header, dating its rows and testing them against conditions."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hpcml.data import dates
+from hpcml.errors import InputError, unknown
+from hpcml.experiment.conditions import Condition
+
+_DELIMITERS = ",;\t|"
+_LINES_ABOVE_HEADER = 100
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+
+
+class Catalogue:
+    """The cells as text, indexed by their line in the file. Headers match in any letter case and spacing."""
+
+    def __init__(self, path: Path, time_column: str) -> None:
+        self.path = path
+        try:
+            # Umlauts in a legacy encoding do no harm in columns that nobody reads.
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+            self.delimiter, header_line = self._find_header(text, time_column)
+            reader = csv.reader(
+                io.StringIO(text), delimiter=self.delimiter, skipinitialspace=True, strict=True
+            )
+            rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}.") from None
+        except csv.Error as error:
+            raise InputError(f"{path} is not well-formed CSV: {error}. Look for an unclosed quote.") from None
+        self.header = rows[header_line]
+        width = len(self.header)
+        rows = {
+            line: row
+            for line, row in rows.items()
+            if line > header_line and any(row) and row != self.header and not row[0].startswith("#")
+        }
+        for line, row in rows.items():
+            if any(row[width:]):
+                raise InputError(f"{path}, line {line}: {len(row)} cells stand under a header of {width}.")
+        if not rows:
+            raise InputError(f"{path} has a header and no rows.")
+        self.cells = pd.DataFrame([(row + [""] * width)[:width] for row in rows.values()], index=list(rows))
+
+    def days(self, columns: list[str], time_format: str | None, day_start: int) -> np.ndarray:
+        """The day of each row, or of the middle of its start and end. `day_start` moves times, not bare dates."""
+        start, *ends = (
+            dates.parse(self._column(name), time_format, f"{self.path}, '{name}'") for name in columns
+        )
+        end = ends[0] if ends else start
+        backwards = end.time < start.time
+        if backwards.any():
+            raise InputError(f"{self.path}, line {backwards.idxmax()}: the event ends before it starts.")
+        middle = start.time + (end.time - start.time) / 2
+        shifted = middle - pd.to_timedelta(day_start * (start.has_clock | end.has_clock), unit="h")
+        return shifted.to_numpy().astype("datetime64[D]").astype(np.int64)
+
+    def meets(self, conditions: list[Condition]) -> np.ndarray:
+        """For each row: 1 if it meets all conditions, 0 if it fails one, and NaN if an empty cell leaves it open."""
+        fails, is_open = np.zeros((2, len(self.cells)), dtype=bool)
+        for condition in conditions:
+            text = self._column(condition.name)
+            if isinstance(condition.value, str):
+                if not condition.value.isascii() and text.str.contains("\ufffd").any():
+                    raise InputError(
+                        f"{self.path}: '{condition.name}' is not UTF-8 text. Save the file as UTF-8."
+                    )
+                holds = condition.holds(text.str.casefold(), condition.value.casefold())
+                missing = (text == "") & bool(condition.value)
+            else:
+                numbers = self._numbers(text, condition.name)
+                holds, missing = condition.holds(numbers, condition.value), numbers.isna()
+            fails |= (~holds & ~missing).to_numpy()
+            is_open |= missing.to_numpy()
+        return np.where(fails, 0, np.where(is_open, np.nan, 1))
+
+    def _numbers(self, text: pd.Series, name: str) -> pd.Series:
+        text = text.str.replace("\u2212", "-")
+        has_comma = text.str.contains(",")
+        # A comma is a decimal mark, unless every one of them could as well separate thousands.
+        could_group = text[has_comma].str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all()
+        if has_comma.any() and (could_group or text.str.contains(".", regex=False).any()):
+            line = has_comma.idxmax()
+            raise InputError(
+                f"{self.path}, line {line}: the comma in {name} = '{text[line]}' may mark decimals or "
+                "thousands. Save the numbers with a decimal point and without thousands separators."
+            )
+        numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        unreadable = numbers.isna() & ~text.str.casefold().isin(_MISSING)
+        if unreadable.any():
+            line = unreadable.idxmax()
+            raise InputError(f"{self.path}, line {line}: {name} = '{text[line]}' is no number.")
+        return numbers
+
+    def _column(self, name: str) -> pd.Series:
+        exact = [index for index, cell in enumerate(self.header) if cell == name]
+        matches = exact or [index for index, cell in enumerate(self.header) if _key(cell) == _key(name)]
+        if not matches:
+            raise InputError(f"{self.path}: {unknown('column', name, self.header)}")
+        if len(matches) > 1:
+            raise InputError(f"{self.path} has {len(matches)} columns named '{name}'.")
+        return self.cells[matches[0]]
+
+    def _find_header(self, text: str, column: str) -> tuple[str, int]:
+        """The delimiter and number of the line that names `column` among the most cells."""
+        if "\0" in text:
+            raise InputError(f"{self.path} is not a UTF-8 text file. Save it as 'CSV UTF-8'.")
+        candidates = [
+            (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), delimiter, number)
+            for number, line in enumerate(
+                text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER], start=1
+            )
+            for delimiter in _DELIMITERS
+        ]
+        naming = [candidate for candidate in candidates if _key(column) in map(_key, candidate[0])]
+        cells, delimiter, number = max(naming or candidates, key=lambda found: sum(map(bool, found[0])))
+        if not naming:
+            raise InputError(f"{self.path}: {unknown('column', column, cells)}")
+        return delimiter, number
+
+
+def _key(header: str) -> str:
+    return "".join(filter(str.isalnum, header.casefold()))

@@ -1,0 +1,212 @@
+"""A variable spread over many files, read as one value a day."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hpcml.data import days, grids, netcdf, units
+from hpcml.data.days import DAY, HOUR
+from hpcml.data.netcdf import Layout
+from hpcml.errors import InputError, unknown
+from hpcml.experiment.sections import Predictors, Target
+
+BYTES_A_READ = 64 * 2**20
+
+
+class DailyVariable:
+    """Days that lack a step are NaN. Precipitation is in mm a day; all else has its earliest file's units."""
+
+    def __init__(
+        self, name: str, layouts: list[Layout], section: Predictors | Target, day_start: int
+    ) -> None:
+        self.name = name
+        self.layouts = sorted(layouts, key=lambda layout: layout.seconds.min())
+        first = self.layouts[0]
+        self._check_agreement()
+        self.calendar, self.grid = first.calendar, first.grid
+        self.shape = tuple(map(len, first.space.values()))
+        self.valid = section.valid.get(name)
+        self.step_seconds = self._find_step()
+        self.steps_a_day = DAY // self.step_seconds
+
+        is_total = any(units.is_accumulation(layout.name, layout.attributes) for layout in self.layouts)
+        self.statistic = section.statistic.get(name, "sum" if is_total else "mean")
+        self._is_rain = units.is_rain(first.name, first.attributes)
+        self._is_era5_total = (
+            units.is_era5_accumulation(first.name, first.attributes) and not first.is_bounded
+        )
+        self.units = first.units
+        if self._is_rain:
+            is_daily = self.statistic == "sum" or self.steps_a_day == 1
+            self.units = "mm" if is_total and not is_daily else units.RAIN_UNITS
+        self._conversions = [self._conversion(layout, is_total) for layout in self.layouts]
+        self._check_hourly_totals()
+
+        step_type = first.attributes.get("GRIB_stepType", "instant")
+        ends_its_step = is_total or self.statistic == "sum" or step_type != "instant"
+        self._slots = [self._slots_of(layout, ends_its_step, day_start) for layout in self.layouts]
+        self.days = np.unique(np.concatenate(self._slots) // self.steps_a_day)
+
+    def read(self, wanted: np.ndarray) -> np.ndarray:
+        """Days x space, for rising days. Memory follows the result, not the files."""
+        result = np.full((len(wanted), *self.shape), np.nan)
+        bytes_a_day = self.steps_a_day * max(layout.bytes_a_step for layout in self.layouts)
+        piece = wanted // max(1, BYTES_A_READ // bytes_a_day)
+        for number in np.unique(piece[np.isin(wanted, self.days)]):
+            steps = self._read_steps(wanted[piece == number])
+            self._check_not_running_totals(steps, wanted[piece == number])
+            result[piece == number] = getattr(np, self.statistic)(steps, axis=1)
+        return result.clip(0) if self._is_rain else result
+
+    def span(self) -> str:
+        return f"{days.spell(self.days[0], self.calendar)} to {days.spell(self.days[-1], self.calendar)}"
+
+    def _read_steps(self, wanted: np.ndarray) -> np.ndarray:
+        """Days x steps x space."""
+        slots = (wanted[:, None] * self.steps_a_day + np.arange(self.steps_a_day)).ravel()
+        merged = np.full((len(slots), *self.shape), np.nan)
+        seen = np.zeros(len(slots), dtype=bool)
+        for layout, own_slots, (factor, offset) in zip(
+            self.layouts, self._slots, self._conversions, strict=True
+        ):
+            steps = np.flatnonzero((slots[0] <= own_slots) & (own_slots <= slots[-1]))
+            steps = steps[np.isin(own_slots[steps], slots)]
+            if not len(steps):
+                continue
+            values = layout.read(steps) * factor + offset
+            if self.valid:
+                values[(values < self.valid[0]) | (values > self.valid[1])] = np.nan
+            places = np.searchsorted(slots, own_slots[steps])
+            if not seen[places].any() and len(np.unique(places)) == len(places):
+                merged[places] = values
+            else:
+                for place, field in zip(places, values, strict=True):
+                    merged[place] = self._merge(merged[place], field, layout.path, slots[place])
+            seen[places] = True
+        return merged.reshape(len(wanted), self.steps_a_day, *self.shape)
+
+    def _merge(self, earlier: np.ndarray, later: np.ndarray, path: Path, slot: int) -> np.ndarray:
+        # Files that are packed with different scales agree only to about this.
+        tolerance = 1e-4 * np.nanmax(np.abs(later), initial=0)
+        if (np.abs(earlier - later) > tolerance).any():
+            raise InputError(
+                f"'{self.name}' is given twice on {days.spell(slot // self.steps_a_day, self.calendar)}, with "
+                f"different values; the second is in {path}. Leave out one of the overlapping files."
+            )
+        return np.where(np.isnan(earlier), later, earlier)
+
+    def _slots_of(self, layout: Layout, ends_its_step: bool, day_start: int) -> np.ndarray:
+        """The number of each step, counted so that a day's steps begin at `day * steps_a_day`."""
+        if self.steps_a_day == 1:
+            return layout.seconds // DAY
+        shift = day_start * HOUR + int(ends_its_step and not layout.is_bounded)
+        return (layout.seconds - shift) // self.step_seconds
+
+    def _conversion(self, layout: Layout, is_total: bool) -> tuple[float, float]:
+        if self._is_rain:
+            factor, is_amount = units.rain_factor(layout.units, str(layout.path))
+            is_summed = is_total or self.statistic == "sum"
+            return factor / (self.steps_a_day if is_summed and not is_amount else 1), 0.0
+        if found := units.conversion(layout.units, self.units):
+            return found
+        raise InputError(
+            f"'{self.name}' is in '{layout.units}' in {layout.path}, which cannot be converted to "
+            f"the '{self.units}' of {self.layouts[0].path}."
+        )
+
+    def _find_step(self) -> int:
+        """The time step that all files share. A day is the longest."""
+        times = [np.unique(layout.seconds) for layout in self.layouts]
+        steps = {
+            int(np.diff(t).min()): layout for t, layout in zip(times, self.layouts, strict=True) if len(t) > 1
+        }
+        joined = np.unique(np.concatenate(times))
+        step = min(steps) if steps else int(np.diff(joined, prepend=joined[0] - DAY).min())
+        if step >= 28 * DAY or (step < DAY and DAY % step):
+            raise InputError(
+                f"'{self.name}' has a step of {step / HOUR:g} hours; daily values need one that divides 24."
+            )
+        if step < DAY and max(steps, default=step) != step:
+            raise InputError(
+                f"'{self.name}' has a step of {step / HOUR:g} h in {steps[step].path} and of "
+                f"{max(steps) / HOUR:g} h in {steps[max(steps)].path}. Give files with one time step."
+            )
+        return min(step, DAY)
+
+    def _check_agreement(self) -> None:
+        first = self.layouts[0]
+        for layout in self.layouts[1:]:
+            if layout.calendar != first.calendar:
+                raise InputError(
+                    f"{layout.path} has the calendar {layout.calendar}, {first.path} {first.calendar}."
+                )
+            if not same_grid(first, layout):
+                raise InputError(f"'{self.name}' is on different grids in {first.path} and {layout.path}.")
+
+    def _check_hourly_totals(self) -> None:
+        if self._is_era5_total and self.statistic == "sum" and HOUR < self.step_seconds < DAY:
+            raise InputError(
+                f"'{self.name}' holds one hour's total every {self.step_seconds // HOUR} hours, so its sum would "
+                f'miss most of the day. Download all 24 hours, or set statistic = {{ {self.name} = "mean" }}.'
+            )
+
+    def _check_not_running_totals(self, steps: np.ndarray, wanted: np.ndarray) -> None:
+        """ERA5-Land carries the same metadata as ERA5, but its totals run on from 00 UTC."""
+        if not self._is_era5_total or self.steps_a_day != 24:
+            return
+        hourly = steps.reshape(len(wanted) * 24, -1)
+        follows = np.diff((wanted[:, None] * 24 + np.arange(24)).ravel()) == 1
+        change = np.diff(hourly, axis=0)[follows]
+        hour = (np.flatnonzero(follows) + 1) % 24
+        noise = 1e-3 * np.nanmax(np.abs(hourly), initial=0)
+        falls, rises = (change < -noise).any(axis=1), (change > noise).any(axis=1)
+        restart = (
+            self._slots[0][0] + 1 - self.layouts[0].seconds[0] // HOUR
+        ) % 24  # the step that ends at 01 UTC
+        if falls.sum() >= 2 and (hour[falls] == restart).all() and rises.sum() > 6 * falls.sum():
+            raise InputError(
+                f"'{self.name}' only ever falls at 01 UTC, so it is a running total, as in ERA5-Land, and its "
+                "sum would count the same hours again. Take differences between the hours first."
+            )
+
+
+def same_grid(one: Layout, other: Layout) -> bool:
+    if [len(index) for index in one.space.values()] != [len(index) for index in other.space.values()]:
+        return False
+    if one.grid is None or other.grid is None:
+        return one.grid is other.grid
+    return all(np.abs(a - b).max() <= grids.TOLERANCE for a, b in zip(one.grid, other.grid, strict=True))
+
+
+def open_variables(
+    paths: list[Path], names: list[str], section: Predictors | Target, day_start: int
+) -> Mapping[str, DailyVariable]:
+    """Find the variables in the files, and check that they share a grid and a calendar. Reads no values."""
+    layouts: dict[str, list[Layout]] = {name: [] for name in names}
+    available: dict[str, None] = {}
+    for path in paths:
+        with netcdf.open_file(path) as dataset:
+            netcdf.check_whole(path, dataset)
+            present = netcdf.variables_in(dataset)
+            available |= dict.fromkeys(present)
+            for name in names:
+                # The letter case differs between producers, but WRF and others use it to tell variables apart.
+                for match in (
+                    [name] if name in present else [key for key in present if key.lower() == name.lower()]
+                ):
+                    layouts[name].append(netcdf.locate(path, dataset, *present[match], section.region))
+    for name in names:
+        if not layouts[name]:
+            others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+            raise InputError(f"{paths[0]}{others}: {unknown('variable', name, available)}")
+
+    variables = {name: DailyVariable(name, layouts[name], section, day_start) for name in names}
+    first, *rest = variables.values()
+    for variable in rest:
+        if variable.calendar != first.calendar or not same_grid(first.layouts[0], variable.layouts[0]):
+            raise InputError(
+                f"'{first.name}' in {first.layouts[0].path} and '{variable.name}' in {variable.layouts[0].path} "
+                "differ in grid or calendar. Bring them to one first, for example with 'cdo remapbil'."
+            )
+    return variables

@@ -1,0 +1,72 @@
+"""An experiment's predictors, as daily images with a channel for each variable."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcml.data import days, grids, netcdf
+from hpcml.data.daily import open_variables
+from hpcml.errors import InputError
+from hpcml.experiment.sections import Predictors
+
+
+class PredictorSource:
+    def __init__(self, paths: list[Path], section: Predictors) -> None:
+        self.variables = open_variables(paths, section.variables, section, section.day_start)
+        self.transforms = section.transform
+        first = next(iter(self.variables.values()))
+        where = f"{first.layouts[0].path}: '{first.name}'"
+        if first.grid is None:
+            raise InputError(
+                f"{where} has no latitude and longitude axes. Regrid it, as with 'cdo remapbil'."
+            )
+        if section.region and not grids.covers(*first.grid, section.region):
+            raise InputError(
+                f"{where} does not cover predictors.region ({section.region}; lon runs from west to east). "
+                f"Within it: {netcdf.extent(*first.grid)}"
+            )
+        self.calendar = first.calendar
+        self.lat, self.lon = first.grid
+        self.shape = (len(self.variables), len(self.lat), len(self.lon))
+
+    def has(self, wanted: np.ndarray) -> np.ndarray:
+        """Which days every variable has at least one step of."""
+        return np.all([np.isin(wanted, variable.days) for variable in self.variables.values()], axis=0)
+
+    def spans(self) -> str:
+        return "; ".join(f"'{name}' runs from {variable.span()}" for name, variable in self.variables.items())
+
+    def read(self, wanted: np.ndarray) -> np.ndarray:
+        """Days x variables x latitudes x longitudes, from south and west, with NaN for what is missing."""
+        result = np.empty((len(wanted), *self.shape), dtype=np.float32)
+        for channel, (name, variable) in enumerate(self.variables.items()):
+            result[:, channel] = self._transformed(name, variable.read(wanted), wanted)
+        return result
+
+    def describe(self) -> dict[str, Any]:
+        channels = [
+            {"name": name, "units": v.units, "statistic": v.statistic, "transform": self.transforms.get(name)}
+            for name, v in self.variables.items()
+        ]
+        return {
+            "channels": channels,
+            "lat": self.lat.tolist(),
+            "lon": self.lon.tolist(),
+            "calendar": self.calendar,
+        }
+
+    def _transformed(self, name: str, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        transform = self.transforms.get(name)
+        if transform is None:
+            return values
+        # Packing turns zeros into tiny negative numbers.
+        noise = 1e-3 * np.nanmax(np.abs(values), initial=0)
+        undefined = values <= 0 if transform == "log" else values < -noise
+        if undefined.any():
+            day = days.spell(wanted[np.nonzero(undefined)[0][0]], self.calendar)
+            raise InputError(
+                f"predictors.transform: '{name}' is {values[undefined][0]:g} on {day}, which has no {transform}. "
+                'Use "log1p" or "sqrt" for a variable that reaches zero, or predictors.valid for false values.'
+            )
+        return getattr(np, transform)(values.clip(0))

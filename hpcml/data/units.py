@@ -1,0 +1,84 @@
+"""Unit conversion, and what a variable's metadata says about how it runs through time."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hpcml.errors import InputError
+
+RAIN_UNITS = "mm day-1"
+
+_RAIN_NAMES = {"tp", "cp", "lsp", "pr", "prc", "rr", "precip", "prate", "mtpr", "mcpr", "crr", "avg_tprate"}
+_RAIN_STANDARD_NAME = re.compile(r".*(precipitation|rainfall)_(amount|flux|rate)")
+# Files from the old Climate Data Store do not mark their accumulations.
+_ERA5_ACCUMULATIONS = {
+    *("tp", "cp", "lsp", "sf", "csf", "lsf", "e", "pev", "ro", "sro", "ssro", "smlt", "es"),
+    *("ssrd", "ssr", "strd", "str", "tisr", "tsr", "ttr", "fdir", "slhf", "sshf"),
+}
+_SPELLINGS = {
+    "m of water equivalent": "m",
+    "(0 - 1)": "1",
+    "mb": "hPa",
+    "millibars": "hPa",
+    "Celsius": "degC",
+}
+
+
+def conversion(source: str, target: str) -> tuple[float, float] | None:
+    """The factor and offset that take values from `source` to `target` units, if there are any."""
+    if source == target:
+        return 1.0, 0.0
+    try:
+        zero, one = (
+            _registry().Quantity(value, _SPELLINGS.get(source, source)).m_as(_SPELLINGS.get(target, target))
+            for value in (0.0, 1.0)
+        )
+    except Exception:  # pint's parser raises a dozen unrelated types
+        return None
+    return float(one - zero), float(zero)
+
+
+def is_rain(name: str, attributes: Mapping[str, Any]) -> bool:
+    return name.lower() in _RAIN_NAMES or bool(
+        _RAIN_STANDARD_NAME.fullmatch(attributes.get("standard_name", ""))
+    )
+
+
+def rain_factor(units: str, where: str) -> tuple[float, bool]:
+    """The factor to millimetres of an amount (True), or to millimetres a day of a rate (False)."""
+    common = {
+        "m": (1000.0, True),
+        "mm": (1.0, True),
+        RAIN_UNITS: (1.0, False),
+        "kg m-2 s-1": (86400.0, False),
+    }
+    if units in common:  # spares the half second that pint takes to load
+        return common[units]
+    for target, is_amount in (("mm", True), ("kg m-2", True), (RAIN_UNITS, False), ("kg m-2 day-1", False)):
+        if found := conversion(units, target):
+            return found[0], is_amount
+    raise InputError(
+        f"{where} is precipitation, but its units '{units}' are no depth, mass or rate of water."
+    )
+
+
+def is_accumulation(name: str, attributes: Mapping[str, Any]) -> bool:
+    """Whether each value is a total over its time step."""
+    if is_rain(name, attributes):
+        return rain_factor(attributes.get("units", ""), f"'{name}'")[1]
+    return is_era5_accumulation(name, attributes) or "time: sum" in attributes.get("cell_methods", "")
+
+
+def is_era5_accumulation(name: str, attributes: Mapping[str, Any]) -> bool:
+    """Such a value covers the hour before its stamp, however far apart the stamps are."""
+    units = attributes.get("units", "")
+    by_name = name in _ERA5_ACCUMULATIONS and units in ("m", "m of water equivalent", "J m**-2", "J m-2")
+    return by_name or attributes.get("GRIB_stepType") == "accum"
+
+
+@functools.cache
+def _registry() -> Any:
+    from cf_xarray.units import units
+
+    return units

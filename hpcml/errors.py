@@ -1,0 +1,29 @@
+"""The ways in which work ends early without being a bug."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's settings or files are refused. The message names the cause and the remedy."""
+
+    is_echo = False  # true on the ranks of a group that raise it only so as to stop with their leader
+
+
+class MemberError(RuntimeError):
+    """One member is unusable, for a reason on which all of its ranks agree."""
+
+
+class MemberWarning(UserWarning):
+    """A run ended with members that failed."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
+    """A message that refuses `name` and offers the nearest valid one."""
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    if not by_lower_case:
+        return f"unknown {kind} '{name}'; there are none."
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]
+    choices = sorted(by_lower_case.values())
+    listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
+    return f"unknown {kind} '{name}'. Did you mean '{by_lower_case[nearest]}'? Valid: {listed}."

@@ -1,0 +1,158 @@
+"""Reading, overriding and writing an experiment file."""
+
+import glob
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import PrivateAttr, ValidationError, field_validator, model_validator
+
+from hpcml.errors import InputError, unknown
+from hpcml.experiment import variants
+from hpcml.experiment.sections import ModelTable, Predictors, Scenario, Section, Split, Target, Train, Tuning
+from hpcml.models.table import MODELS
+
+
+class Experiment(Section):
+    """Everything that a run does, checked. Make one with `load` or `from_dict`."""
+
+    task: str
+    predictors: Predictors
+    target: Target
+    split: Split
+    train: Train
+    models: dict[str, ModelTable] = {}
+    scenarios: dict[str, Scenario] = {}
+
+    _name: str = PrivateAttr("experiment")
+
+    @classmethod
+    def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> Self:
+        """Read a TOML file. `overrides` maps dotted keys to values, as in `{"train.members": 5}`."""
+        path = Path(path)
+        try:
+            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}.") from None
+        except ValueError as error:
+            raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        try:
+            for key, value in (overrides or {}).items():
+                _override(settings, key, value)
+            return cls.from_dict(settings, folder=path.parent, name=path.stem)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    @classmethod
+    def from_dict(
+        cls, settings: Mapping[str, Any], folder: str | Path = ".", name: str = "experiment"
+    ) -> Self:
+        """From the tables of an experiment file, with paths relative to `folder`."""
+        try:
+            check_task(settings.get("task", "events"))  # another task's keys would bury this cause
+            experiment = cls.model_validate(dict(settings))._anchored(Path(folder).resolve())
+        except ValidationError as error:
+            raise InputError(_explain(error)) from None
+        experiment._name = name
+        return experiment
+
+    @property
+    def name(self) -> str:
+        """Names the default run folder."""
+        return self._name
+
+    @property
+    def trained_models(self) -> list[variants.Model]:
+        return variants.resolve(MODELS[self.task], self.train, self.models, self.predictors.variables)
+
+    def to_toml(self) -> str:
+        """Every setting as resolved. Loading this text gives the same work."""
+        settings = self.model_dump(exclude_none=True, exclude={"train": set(Tuning.model_fields)})
+        models = self.trained_models
+        settings["train"]["models"] = [model.name for model in models]
+        settings["models"] = {
+            m.name: {"base": m.base, "variables": m.variables, **m.settings} for m in models
+        }
+        return tomli_w.dumps(settings)
+
+    @field_validator("task")
+    @classmethod
+    def _check_task(cls, task: str) -> str:
+        return check_task(task)
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        _ = self.trained_models
+        return self
+
+    def _anchored(self, folder: Path) -> Self:
+        """A copy with absolute paths, so that it means the same from any working directory."""
+
+        def anchor(section: Any) -> Any:
+            if section.files:
+                escaped = Path(glob.escape(str(folder)))
+                paths = {"files": [str(escaped / Path(name).expanduser()) for name in section.files]}
+                return section.model_copy(update=paths)
+            return section.model_copy(
+                update={"catalogue": str(folder / Path(section.catalogue).expanduser())}
+            )
+
+        scenarios = {name: anchor(scenario) for name, scenario in self.scenarios.items()}
+        return self.model_copy(
+            update={
+                "predictors": anchor(self.predictors),
+                "target": anchor(self.target),
+                "scenarios": scenarios,
+            }
+        )
+
+
+def check_task(task: Any) -> str:
+    if not isinstance(task, str) or task not in MODELS:
+        raise InputError(unknown("task", str(task), MODELS))
+    return task
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` texts as overrides. A value is read as TOML, and as text where a shell ate its quotes."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write key=value, as in train.members=5.")
+        try:
+            overrides[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            if text.lstrip().startswith(("[", "{")):
+                raise InputError(
+                    f"--set {assignment}: the value is not TOML. Protect its quotes from the shell, "
+                    """as in --set 'train.models=["tree", "lenet"]'."""
+                ) from None
+            overrides[key.strip()] = text
+    return overrides
+
+
+def _override(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
+    *tables, key = [part.strip("\"'") for part in dotted_key.split(".")]
+    for table in tables:
+        settings = settings.setdefault(table, {})
+        if not isinstance(settings, dict):
+            raise InputError(f"cannot set {dotted_key}, since '{table}' is not a table.")
+    settings[key] = value
+
+
+def _explain(error: ValidationError) -> str:
+    lines = []
+    for problem in error.errors():
+        # Pydantic also names the branch of a union that it tried, as in "list[str]".
+        place = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+        if problem["type"] == "value_error":
+            cause = str(problem["ctx"]["error"])
+        elif problem["type"] == "missing":
+            cause = "is required"
+        else:
+            cause = f"{problem['msg'].replace('Input ', '')}, not {problem['input']!r}"
+        lines.append(f"{place}: {cause}" if place else cause)
+    return "\n".join(dict.fromkeys(lines))

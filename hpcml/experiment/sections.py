@@ -1,0 +1,185 @@
+"""The tables of an experiment file. docs/settings.md explains each key."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from hpcml.errors import unknown
+from hpcml.experiment import periods
+from hpcml.experiment.conditions import Condition
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            raise ValueError(f"'{value}' is listed twice")
+    return values
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] < pair[1]:
+        raise ValueError("give the lowest value, then the highest")
+    return pair
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[^@]+(@\d+(\.\d+)?)?", name):
+        raise ValueError(f"'{name}' is no variable; write a name, or a name and a level in hPa as in 'u@850'")
+    return name
+
+
+def _condition(text: str) -> str:
+    Condition.parse(text)
+    return text
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct), Field(min_length=1)]
+Period = Annotated[periods.Period, BeforeValidator(periods.parse)]
+Bound = Annotated[float, Field(allow_inf_nan=True)]
+Range = Annotated[tuple[Bound, Bound], AfterValidator(_rising)]
+Statistic = Literal["mean", "sum", "min", "max"]
+Transform = Literal["log", "log1p", "sqrt"]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return table
+
+
+class Region(Section):
+    lat: tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-90, le=90)]]
+    lon: tuple[Annotated[float, Field(ge=-360, le=360)], Annotated[float, Field(ge=-360, le=360)]]
+
+
+class _Fields(Section):
+    """What predictors and a gridded target have in common."""
+
+    region: Region | None = None
+    statistic: dict[str, Statistic] = {}
+    valid: dict[str, Range] = {}
+
+    def _check_names(self, variables: list[str], *keys: str) -> None:
+        for key in keys:
+            for name in getattr(self, key):
+                if name not in variables:
+                    raise ValueError(f"{key}: {unknown('variable', name, variables)}")
+
+
+class Predictors(_Fields):
+    files: Names
+    variables: Annotated[Names, AfterValidator(lambda names: [_variable(name) for name in names])]
+    months: Annotated[list[Annotated[int, Field(ge=1, le=12)]], AfterValidator(lambda m: sorted(set(m)))] = (
+        Field(default=list(range(1, 13)), min_length=1)
+    )
+    step: Annotated[Literal["1D"], BeforeValidator(lambda s: "1D" if s in ("1d", "24h") else s)] = "1D"
+    day_start: int = Field(default=0, ge=-23, le=23)
+    transform: dict[str, Transform] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_names(self.variables, "statistic", "valid", "transform")
+        return self
+
+
+class Target(_Fields):
+    catalogue: str | None = None
+    time: Annotated[Names, Field(max_length=2)] | None = None
+    time_format: str | None = None
+    files: Names | None = None
+    where: Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(_as_list)] = []
+    coverage: Period | None = None
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition.parse(text) for text in self.where]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.catalogue is None) == (self.files is None):
+            raise ValueError("give either 'catalogue', a CSV file of events, or 'files', NetCDF to threshold")
+        source = "catalogue" if self.catalogue else "files"
+        for key in ("region", "statistic", "valid") if self.catalogue else ("time", "time_format"):
+            if getattr(self, key):
+                raise ValueError(f"'{key}' does not go with '{source}'")
+        if self.catalogue and not self.time:
+            raise ValueError("'time' must name the catalogue's date column, or its start and end columns")
+        if self.catalogue and any(condition.units for condition in self.conditions):
+            raise ValueError("where: compare a catalogue's column with a bare number, or a text in quotes")
+        if self.files and not (self.where and all(isinstance(c.value, float) for c in self.conditions)):
+            raise ValueError("""'where' must compare a variable with a number, as in ["pr >= 20"]""")
+        if self.files:
+            self._check_names([_variable(c.name) for c in self.conditions], "statistic", "valid")
+        return self
+
+
+class Split(Section):
+    train: Period
+    test: Period
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if periods.overlap(self.train, self.test):
+            raise ValueError(
+                f"train ({periods.describe(self.train)}) and test ({periods.describe(self.test)}) overlap; "
+                "both ends of a period are included"
+            )
+        return self
+
+
+class Tuning(Section):
+    """What `[train]` sets for every model that has it, and `[models.NAME]` for one."""
+
+    solver: Literal["default", "paper"] | None = None
+    oversample: bool | None = None
+    steps: Annotated[Count, Field(le=10**9)] | None = None
+    batch: Annotated[Count, Field(le=65536)] | None = None
+    lr: Annotated[float, Field(gt=0)] | None = None
+    power: Annotated[float, Field(ge=0)] | None = None
+    betas: tuple[Fraction, Fraction] | None = None
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
+    dense_decay: Annotated[float, Field(ge=0)] | None = None
+    input_scale: Annotated[float, Field(gt=0)] | None = None
+    patience: Annotated[int, Field(ge=0, strict=True)] | None = None
+    trees: Annotated[Count, Field(le=10000)] | None = None
+    penalty: Annotated[float, Field(ge=0)] | None = None
+    eofs: Literal["north", "authors"] | Count | dict[str, Count] | None = None
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Tuning.model_fields), exclude_none=True)
+
+
+class Train(Tuning):
+    models: Names
+    members: Annotated[Count, Field(le=1000)] = 5
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    validation: Literal["folds", "none"] = "folds"
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    ranks: Annotated[Count, Field(le=1024)] = 1
+    backend: Literal["auto", "horovod", "torch"] = "auto"
+    workers: Count | None = None
+    checkpoint_seconds: float = Field(default=120, ge=0)
+
+
+class ModelTable(Tuning):
+    base: str | Names | None = None
+    variables: Names | None = None
+
+
+class Scenario(Section):
+    files: Names
+    reference: Period | None = None
+    adjust: Literal["monthly", "anomaly", "none"] = "monthly"

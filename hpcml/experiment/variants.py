@@ -1,0 +1,101 @@
+"""From `train.models` and the `[models.NAME]` tables to the models to train, each with all its settings."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hpcml.errors import unknown
+from hpcml.experiment.sections import ModelTable, Train
+from hpcml.models.table import Row
+
+RESERVED_NAMES = ("blend", "climatology")
+
+
+@dataclass(frozen=True)
+class Model:
+    """One model of an experiment: a built-in one, or a variant of one."""
+
+    name: str
+    base: str
+    row: Row
+    variables: list[str]
+    settings: dict[str, Any]
+
+
+def resolve(
+    rows: Mapping[str, Row], train: Train, tables: Mapping[str, ModelTable], variables: list[str]
+) -> list[Model]:
+    """Later sources win: the row, `[train]`, the base's table, then the variant's tables."""
+    lineages, groups = _define(rows, tables)
+    for name, table in tables.items():
+        if name not in lineages and name not in groups:
+            raise ValueError(f"models: {unknown('model', name, lineages)} A new name needs a 'base'.")
+        bases = [lineages[member][0] for member in groups.get(name, [name])]
+        _check_table(name, table, [rows[base] for base in bases], variables)
+    names: list[str] = []
+    for name in train.models:
+        if name not in lineages and name not in groups:
+            raise ValueError(f"train.models: {unknown('model', name, [*lineages, *groups])}")
+        names += groups.get(name, [name])
+
+    models = []
+    for name in dict.fromkeys(names):
+        base = lineages[name][0]
+        own_tables = [tables[step] for step in lineages[name] if step in tables]
+        given = {key: value for table in [train, *own_tables] for key, value in table.given().items()}
+        row = rows[base]
+        layered = {**row.defaults, **(row.paper if given.get("solver") == "paper" else {}), **given}
+        chosen = next((table.variables for table in own_tables[::-1] if table.variables), variables)
+        models.append(Model(name, base, row, chosen, {key: layered[key] for key in row.defaults}))
+        _check_eof_counts(models[-1], variables)
+    return models
+
+
+def _define(
+    rows: Mapping[str, Row], tables: Mapping[str, ModelTable]
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """For each model, the tables that shape it, base first; and the models that a list of bases makes."""
+    lineages = {name: [name] for name in rows}
+    groups = {}
+    for name, table in tables.items():
+        if table.base is None or (table.base == name and name in rows):
+            continue
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}", name):
+            raise ValueError(f"models: '{name}' names files, so use up to 64 letters, digits and _ . + -")
+        if isinstance(table.base, str):
+            made = {name: [table.base, name]}
+        else:
+            made = {f"{base}-{name}": [base, name, f"{base}-{name}"] for base in table.base}
+            groups[name] = list(made)
+        # Some file systems ignore letter case.
+        taken = {other.lower() for other in [*lineages, *RESERVED_NAMES]}
+        for new in {name, *made}:
+            if new.lower() in taken:
+                raise ValueError(f"models.{name}: the name '{new}' is taken; choose another")
+        for base, *_ in made.values():
+            if base not in rows:
+                raise ValueError(f"models.{name}.base: {unknown('model', base, rows)}")
+        lineages |= made
+    return lineages, groups
+
+
+def _check_table(name: str, table: ModelTable, rows: list[Row], variables: list[str]) -> None:
+    available = dict.fromkeys(key for row in rows for key in row.defaults)
+    for key in table.given():
+        if key != "solver" and key not in available:
+            raise ValueError(f"models.{name}: this model has no '{key}'. It has: {', '.join(available)}.")
+    for variable in table.variables or ():
+        if variable not in variables:
+            raise ValueError(f"models.{name}.variables: {unknown('variable', variable, variables)}")
+
+
+def _check_eof_counts(model: Model, variables: list[str]) -> None:
+    counts = model.settings.get("eofs")
+    if isinstance(counts, dict):
+        for variable in counts:
+            if variable not in variables:
+                raise ValueError(f"eofs of {model.name}: {unknown('variable', variable, variables)}")
+        for variable in model.variables:
+            if variable not in counts:
+                raise ValueError(f"eofs of {model.name}: no count is given for '{variable}'")

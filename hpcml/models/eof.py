@@ -1,0 +1,25 @@
+"""Empirical orthogonal functions of one variable, and rules for how many to keep."""
+
+from typing import Literal
+
+import numpy as np
+
+
+def fit(x: np.ndarray, keep: int | Literal["north", "authors"]) -> tuple[np.ndarray, np.ndarray]:
+    """The centre (cells) and the leading patterns (cells x modes) of samples x cells `x`.
+
+    Both rules keep modes up to and including the first whose eigenvalue is not told from the next:
+
+    - "north" (North et al., 1982): gap < eigenvalue * sqrt(2 / samples);
+    - "authors" (the code of Bürger and Heistermann): gap < sqrt(2 / eigenvalues), and no centring.
+    """
+    centre = np.zeros(x.shape[1]) if keep == "authors" else x.mean(axis=0)
+    _, singular, patterns = np.linalg.svd(x - centre, full_matrices=False)
+    if isinstance(keep, str):
+        eigenvalues = singular**2 / (len(x) - 1)
+        error = eigenvalues[:-1] * np.sqrt(2 / len(x)) if keep == "north" else np.sqrt(2 / len(eigenvalues))
+        keep = int(np.argmax(np.append(-np.diff(eigenvalues) <= error, True))) + 1
+    patterns = patterns[:keep]
+    # The sign of a singular vector depends on the LAPACK build.
+    signs = np.sign(patterns[np.arange(len(patterns)), np.abs(patterns).argmax(axis=1)])
+    return centre, patterns.T * signs

@@ -1,0 +1,115 @@
+"""The units that turn finished members into scores, prediction files and the report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import hpcml
+from hpcml.data import blocks
+from hpcml.models.table import SOURCE_GRID
+from hpcml.pipeline.job import Job
+from hpcml.pipeline.member import Member
+from hpcml.pipeline.worker import Seat
+from hpcml.store import atomic
+from hpcml.store.fingerprints import fingerprint
+from hpcml.store.folder import FORMAT_VERSION, RunFolder
+from hpcml.tasks.base import MemberOutput
+
+
+class Evaluate:
+    name = "evaluate"
+
+    def __init__(self, job: Job, members: Sequence[Member]) -> None:
+        self.job, self.folder = job, job.folder
+        order = [model.name for model in job.experiment.trained_models]
+        self.members = sorted(members, key=lambda member: (order.index(member.model.name), member.number))
+        self.claim = job.folder.claim(self.name)
+
+    def is_settled(self) -> bool:
+        results = atomic.read_json(self.folder.results)
+        return results.get("fingerprint") == self._fingerprint() and all(
+            path.exists() for path in [self.folder.scores, *map(self.folder.predictions, results["models"])]
+        )
+
+    def do(self, seat: Seat) -> None:
+        job, folder = self.job, self.folder
+        shards = job.shards(SOURCE_GRID)
+        made_from = self._fingerprint()
+        outputs: dict[str, dict[int, MemberOutput]] = {}
+        for member in self.members:
+            if member.is_done():
+                outputs.setdefault(member.model.name, {})[member.number] = member.output()
+        is_validated = job.experiment.train.validation == "folds"
+        evaluation = job.task.evaluate(shards, outputs, is_validated)
+
+        discard_results(folder)
+        for name, dataset in evaluation.predictions.items():
+            dataset.attrs |= {"Conventions": "CF-1.8", "source": f"hpcml {hpcml.__version__}"}
+            with atomic.writing(folder.predictions(name)) as temporary:
+                dataset.to_netcdf(temporary, engine="netcdf4")
+        atomic.write_text(folder.scores, evaluation.scores.to_csv(index=False))
+        notes = self._notes(outputs, len(set(shards.blocks("test")))) + evaluation.notes
+        results: dict[str, Any] = {
+            "format": FORMAT_VERSION,
+            "fingerprint": made_from,
+            "task": job.experiment.task,
+            "models": list(evaluation.predictions),
+            "members": {name: list(members) for name, members in outputs.items()},
+            "failures": {member.name: cause for member in self.members if (cause := member.failure())},
+            "fitted": evaluation.fitted,
+            "notes": notes,
+            "data": {key: value for key, value in shards.manifest.items() if key != "parts"},
+        }
+        atomic.write_json(folder.results, results)
+        for note in notes:
+            seat.progress.note(note)
+
+    def _fingerprint(self) -> str:
+        states = [[m.name, m.failure() or atomic.read_json(m.files.provenance)] for m in self.members]
+        scenarios = list(self.job.experiment.scenarios)
+        return fingerprint({"data": self.job.data_fingerprint, "members": states, "scenarios": scenarios})
+
+    def _notes(self, outputs: dict[str, dict[int, MemberOutput]], test_blocks: int) -> list[str]:
+        experiment, notes = self.job.experiment, []
+        if experiment.train.validation == "none":
+            notes.append(
+                "Without validation, thresholds come from the training days, and there is no ranking or blend."
+            )
+        else:
+            folds = {name: len(set(blocks.fold_of(list(members)))) for name, members in outputs.items()}
+            for count in sorted(set(folds.values()) - {blocks.FOLDS}):
+                names = ", ".join(name for name in folds if folds[name] == count)
+                notes.append(
+                    f"Validation scores and thresholds rest on {count} of the {blocks.FOLDS} folds for {names}. "
+                    f"{blocks.FOLDS} finished members would use every training day."
+                )
+        if test_blocks < 10:
+            notes.append(
+                f"The test intervals resample only {test_blocks} blocks of days, so they tend to be too narrow."
+            )
+        if experiment.scenarios:
+            notes.append(
+                f"This version does not apply scenarios; not used: {', '.join(experiment.scenarios)}."
+            )
+        return notes
+
+
+class Report:
+    name = "report"
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.claim = folder.claim(Evaluate.name)  # so that the results stand still while it reads them
+
+    def is_settled(self) -> bool:
+        return self.folder.report.exists()
+
+    def do(self, seat: Seat) -> None:
+        from hpcml.report.page import render
+
+        atomic.write_text(self.folder.report, render(self.folder))
+
+
+def discard_results(folder: RunFolder) -> None:
+    """Remove what follows from the members, so that none of it can pass for current."""
+    for path in [folder.results, folder.report, folder.scores, *folder.predictions("").parent.glob("*.nc")]:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,213 @@
+"""Fitting one member: a shallow method in one go, or a network step by step with checkpoints."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import pkgutil
+import platform
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import hpcml
+from hpcml.data.shards import Shards
+from hpcml.errors import InputError
+from hpcml.experiment.variants import Model
+from hpcml.pipeline.job import Job
+from hpcml.pipeline.worker import Seat
+from hpcml.store import atomic
+from hpcml.store.folder import MemberFolder
+from hpcml.tasks.base import Arrays
+
+if TYPE_CHECKING:
+    import torch
+
+    from hpcml.training.samples import Samples
+    from hpcml.training.supervised import SupervisedTraining
+
+_ROWS_A_PREDICTION = 1024
+_GPU_CACHE_SHARE = 0.4
+
+_latest_samples: dict[tuple, Samples] = {}
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    model: Model
+    name: str
+    files: MemberFolder
+    shards: Shards
+    training_rows: np.ndarray
+    training_blocks: np.ndarray
+    validation_rows: np.ndarray
+    seed: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Arrays
+    predict: Callable[[np.ndarray], np.ndarray]  # from rows of the shards
+    summary: str
+    provenance: dict[str, Any]
+    curve: list[dict[str, float]] = field(default_factory=list)
+    earlier_seconds: float = 0
+
+
+def shallow(assignment: Assignment, seat: Seat) -> Fit:
+    task, model, shards, rows = (
+        assignment.job.task,
+        assignment.model,
+        assignment.shards,
+        assignment.training_rows,
+    )
+    seat.progress.advance(assignment.name, 0, 1)
+    pkgutil.resolve_name(model.row.code)  # only libraries that are loaded can be limited
+    with threadpool_limits(1):
+        x = shards.read(rows, model.variables)
+        arrays = task.fit_shallow(model, x, shards.y[rows], assignment.training_blocks, assignment.seed)
+
+    def predict(wanted: np.ndarray) -> np.ndarray:
+        pieces = np.split(wanted, range(_ROWS_A_PREDICTION, len(wanted), _ROWS_A_PREDICTION))
+        with threadpool_limits(1):
+            return np.concatenate(
+                [task.predict_shallow(model, arrays, shards.read(p, model.variables)) for p in pieces]
+            )
+
+    return Fit(arrays, predict, "fitted", {"attempts": [_attempt(seat, "scikit-learn", "scipy", threads=1)]})
+
+
+def network(assignment: Assignment, seat: Seat) -> Fit:
+    import torch
+
+    training = _set_up(assignment, seat)
+    trainer, steps, path = training.trainer, assignment.model.settings["steps"], assignment.files.checkpoint
+    history = _resume(training, path) if path.exists() else {"attempts": [], "seconds": 0.0}
+    if trainer.state.step:
+        seat.progress.note(f"{assignment.name}: resuming after step {trainer.state.step}")
+    card = {"gpu": torch.cuda.get_device_name(trainer.device)} if trainer.device.type == "cuda" else {}
+    libraries = ["torch", "horovod"] if seat.replicas.backend == "horovod" else ["torch"]
+    attempt = _attempt(seat, *libraries, threads=seat.resources.threads, precision=trainer.precision, **card)
+    attempts = [*history["attempts"], {"from_step": trainer.state.step, **attempt}]
+
+    started = saved = time.monotonic()
+    for state in training.run():
+        seat.progress.advance(assignment.name, state.step, steps, _losses(state.curve))
+        # The state is the same on every rank, so the leader saves without asking the others.
+        if (
+            seat.replicas.is_leader
+            and time.monotonic() - saved >= assignment.job.experiment.train.checkpoint_seconds
+        ):
+            seconds = history["seconds"] + time.monotonic() - started
+            with atomic.writing(path) as temporary:
+                torch.save(
+                    {"trainer": trainer.state_dict(), "attempts": attempts, "seconds": seconds}, temporary
+                )
+            saved = time.monotonic()
+
+    state = trainer.state
+    kept = f", kept step {state.best_step}" if state.best_step != state.step else ""
+    losses = _losses([point for point in state.curve if point["step"] == state.best_step])
+    return Fit(
+        {name: values.cpu().numpy() for name, values in training.network.state_dict().items()},
+        training.predict,
+        f"{state.step} steps{kept} {losses}",
+        {
+            "steps": state.step,
+            "kept_step": state.best_step,
+            "resident": training.samples.is_resident,
+            "attempts": attempts,
+        },
+        state.curve,
+        history["seconds"],
+    )
+
+
+def _set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
+    import torch
+
+    from hpcml.training import devices
+    from hpcml.training.supervised import SupervisedTraining
+
+    job, model, rows, seed = assignment.job, assignment.model, assignment.training_rows, assignment.seed
+    device = devices.open_device(seat.resources.gpu, seat.resources.threads)
+    precision = devices.precision_for(job.experiment.train.precision, devices.capability(device))
+    torch.manual_seed(seed)
+    module = devices.prepare(
+        pkgutil.resolve_name(model.row.code)(len(model.variables)), device, precision, seat.replicas
+    )
+    objective, chosen = job.task.objective(model, assignment.shards.y[rows], seed)
+    return SupervisedTraining(
+        module,
+        objective,
+        model.settings,
+        _samples(assignment, device, seat.resources.cache_bytes),
+        rows[chosen],
+        assignment.validation_rows,
+        seat.replicas,
+        precision,
+        seed,
+    )
+
+
+def _samples(assignment: Assignment, device: torch.device, cache_bytes: int) -> Samples:
+    """A worker keeps its latest samples, since its next member mostly needs the same."""
+    import torch
+
+    from hpcml.training.samples import Samples
+
+    model, shards = assignment.model, assignment.shards
+    if device.type == "cuda":
+        cache_bytes = int(_GPU_CACHE_SHARE * torch.cuda.get_device_properties(device).total_memory)
+    scale = model.settings["input_scale"]
+    key = (shards.folder, shards.manifest["fingerprint"], tuple(model.variables), scale, device, cache_bytes)
+    if key not in _latest_samples:
+        _latest_samples.clear()
+        _latest_samples[key] = Samples(shards, model.variables, scale, device, cache_bytes)
+    return _latest_samples[key]
+
+
+def _resume(training: SupervisedTraining, path: Path) -> dict[str, Any]:
+    import torch
+
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        training.trainer.load_state_dict(saved.pop("trainer"))
+    except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError):
+        raise InputError(
+            f"the checkpoint {path} is damaged. Delete it to train this member from the start."
+        ) from None
+    return saved
+
+
+def _losses(curve: list[dict[str, float]]) -> str:
+    return f"({', '.join(f'{k} loss {v:.3f}' for k, v in curve[-1].items() if k != 'step')})" if curve else ""
+
+
+def _attempt(seat: Seat, *libraries: str, **details: Any) -> dict[str, Any]:
+    """All that can change a member's roundings."""
+    versions = {"hpcml": hpcml.__version__, "python": platform.python_version()}
+    return {
+        "backend": seat.replicas.backend,
+        "ranks": seat.replicas.size,
+        "processor": processor(),
+        **details,
+        "versions": versions | {name: metadata.version(name) for name in ("numpy", *libraries)},
+    }
+
+
+@functools.cache
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "model name" not in fields:
+        return platform.machine()
+    return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"

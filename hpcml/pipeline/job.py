@@ -1,0 +1,35 @@
+"""A job: one submission's snapshot of the settings and of what its input files contain."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcml.data.shards import Shards
+from hpcml.errors import InputError
+from hpcml.experiment import Experiment
+from hpcml.store.fingerprints import Recipe, fingerprint
+from hpcml.store.folder import RunFolder
+from hpcml.tasks import TASKS, Task
+
+
+@dataclass(frozen=True)
+class Job:
+    experiment: Experiment
+    folder: RunFolder
+    force: bool
+    predictor_paths: list[Path]
+    target_paths: list[Path]
+    data_recipe: Recipe
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.experiment.task]
+
+    @property
+    def data_fingerprint(self) -> str:
+        return fingerprint(self.data_recipe)
+
+    def shards(self, resolution: str) -> Shards:
+        shards = Shards(self.folder.shards(resolution))
+        if shards.manifest["fingerprint"] != self.data_fingerprint:
+            raise InputError(f"another submission has replaced the shards in {self.folder.path}.")
+        return shards

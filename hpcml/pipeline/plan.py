@@ -1,0 +1,72 @@
+"""Turning an experiment into a job, after every check that can be made before the work starts."""
+
+from pathlib import Path
+
+from hpcml.data.netcdf import find_files
+from hpcml.errors import InputError
+from hpcml.experiment import Experiment
+from hpcml.pipeline.job import Job
+from hpcml.pipeline.member import members_of
+from hpcml.pipeline.preprocess import Preprocess, Sources
+from hpcml.store import atomic
+from hpcml.store.fingerprints import Recipe, digest_files
+from hpcml.store.folder import FORMAT_VERSION, RunFolder
+
+
+def plan(experiment: Experiment, folder: RunFolder, force: bool, ranks: int) -> tuple[Job, Sources | None]:
+    """Also gives the opened source files, if it had cause to open them. A refusal changes nothing on disk."""
+    folder.check()
+    _check_batches(experiment, ranks)
+    predictor_paths = find_files(experiment.predictors.files)
+    target = experiment.target
+    target_paths = [Path(target.catalogue)] if target.catalogue else find_files(target.files or [])
+    if not target_paths[0].is_file():
+        raise InputError(f"target.catalogue: there is no file {target_paths[0]}.")
+    # Before the hashing, which reads every byte, so that a misspelt variable is refused at once.
+    sources = None if folder.shards("").exists() else Sources(experiment, predictor_paths, target_paths)
+
+    digests = atomic.read_json(folder.digests)
+    recipe = _data_settings(experiment) | {
+        "predictor files' contents": digest_files(predictor_paths, digests),
+        "target files' contents": digest_files(target_paths, digests),
+    }
+    job = Job(experiment, folder, force, predictor_paths, target_paths, recipe)
+    if not force and (stale := _stale_products(job)):
+        Sources(experiment, predictor_paths, target_paths)  # a mistake in the change is the better message
+        raise InputError(
+            f"{folder.path} holds work that other settings or files made:\n"
+            + "".join(f"  {line}\n" for line in stale)
+            + "Add --force to redo just that, or choose another folder with --out."
+        )
+    folder.create()
+    atomic.write_json(folder.digests, digests)
+    return job, sources
+
+
+def _data_settings(experiment: Experiment) -> Recipe:
+    settings: Recipe = {"format": FORMAT_VERSION, "task": experiment.task}
+    for section in ("predictors", "target", "split"):
+        values = getattr(experiment, section).model_dump(mode="json", exclude={"files", "catalogue"})
+        # Unset keys stay out, so that a release which adds one leaves stored runs current.
+        settings |= {f"{section}.{key}": value for key, value in values.items() if value not in (None, {})}
+    return settings
+
+
+def _stale_products(job: Job) -> list[str]:
+    if changes := Preprocess(job).stale_changes():
+        return [f"the shards, and so every member: {'; '.join(changes)}"]
+    by_model = {
+        member.model.name: changes for member in members_of(job) if (changes := member.stale_changes())
+    }
+    return [f"members of {name}: {'; '.join(changes)}" for name, changes in by_model.items()]
+
+
+def _check_batches(experiment: Experiment, ranks: int) -> None:
+    if ranks > 1 and experiment.train.ranks not in (1, ranks):
+        raise InputError(f"train.ranks is {experiment.train.ranks}, but {ranks} ranks were launched.")
+    ranks = max(ranks, experiment.train.ranks)
+    for model in experiment.trained_models:
+        if model.settings.get("batch", ranks) < ranks:
+            raise InputError(
+                f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks."
+            )

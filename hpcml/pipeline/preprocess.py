@@ -1,0 +1,249 @@
+"""The unit that makes the shards: from the source files on their own grid, and from those at each size."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from hpcml.data import blocks, days, grids, moments, shards
+from hpcml.data.predictors import PredictorSource
+from hpcml.errors import InputError
+from hpcml.experiment import Experiment, periods
+from hpcml.models.table import SOURCE_GRID
+from hpcml.pipeline.job import Job
+from hpcml.pipeline.worker import Seat
+from hpcml.store import atomic
+from hpcml.store.fingerprints import changes
+from hpcml.store.folder import FORMAT_VERSION, check_format
+from hpcml.tasks import TASKS
+
+T = TypeVar("T")
+
+SPLITS = ("train", "test")
+MOST_DAYS_A_PART = 128
+MOST_BYTES_A_PART = 64 * 2**20  # on the source grid
+FEWEST_TRAINING_DAYS = 4 * blocks.FOLDS
+
+NOT_IN_FILES = "not in the predictor files"
+NO_RECORD = "no record of the target"
+INCOMPLETE = "predictors incomplete or invalid"
+
+
+class Sources:
+    def __init__(self, experiment: Experiment, predictor_paths: list[Path], target_paths: list[Path]) -> None:
+        self.predictors = PredictorSource(predictor_paths, experiment.predictors)
+        self.target = TASKS[experiment.task].open_target(experiment, target_paths, self.predictors.calendar)
+
+
+class Part(NamedTuple):
+    number: int
+    split: str
+    days: np.ndarray
+
+
+class Preprocess:
+    name = "preprocess"
+
+    def __init__(self, job: Job, sources: Sources | None = None) -> None:
+        self.job, self.sources = job, sources
+        self.claim = job.folder.claim(self.name)
+        sizes = {model.row.resolution for model in job.experiment.trained_models} - {SOURCE_GRID}
+        self.resolutions = [SOURCE_GRID, *sorted(sizes, key=int)]
+
+    def is_settled(self) -> bool:
+        return not self._missing()
+
+    def stale_changes(self) -> list[str]:
+        manifest = self._manifest(SOURCE_GRID)
+        return changes(manifest["recipe"], self.job.data_recipe) if manifest else []
+
+    def do(self, seat: Seat) -> None:
+        for resolution in seat.replicas.on_leader(self._missing):
+            # Parts gather in a folder named after their fingerprint, so a second attempt keeps them.
+            staging = self.job.folder.shards(f".{resolution}-{self.job.data_fingerprint}")
+            self._make(resolution, staging, seat)
+
+    def _make(self, resolution: str, staging: Path, seat: Seat) -> None:
+        if resolution == SOURCE_GRID:
+            manifest = self._from_sources(staging, seat)
+        else:
+            manifest = self._resized(int(resolution), staging, seat)
+        seat.replicas.on_leader(lambda: self._publish(resolution, staging, manifest))
+        size = "x".join(map(str, manifest["shape"][1:]))
+        seat.progress.finish(self.name, f"{len(manifest['parts'])} shards at {size}")
+
+    def _from_sources(self, staging: Path, seat: Seat) -> dict[str, Any]:
+        job = self.job
+        sources = seat.replicas.on_leader(self._open_sources)
+        parts, absent = self._divide(sources)
+        labels = self._spread(seat, parts, lambda part: sources.target.read(part.days))
+        recorded = [~np.isnan(y) for y in labels]
+        self._check(sources, parts, labels, recorded)  # before the predictors, which can take hours to read
+
+        def write(part: Part) -> dict[str, Any]:
+            path = staging / shards.part_name(part.number)
+            if not path.exists():
+                has_record = recorded[part.number]
+                _write_part(path, sources.predictors, part.days[has_record], labels[part.number][has_record])
+            return shards.read_summary(path)
+
+        summaries = self._spread(seat, parts, write)
+        kept = [np.isin(part.days, summary["days"]) for part, summary in zip(parts, summaries, strict=True)]
+        gaps = sum((Counter(summary["gaps"]) for summary in summaries), Counter[str]())
+        self._check(sources, parts, labels, kept, gaps)
+
+        account = {}
+        for split in SPLITS:
+            own = [part.number for part in parts if part.split == split]
+            y = np.concatenate([labels[n][kept[n]] for n in own])
+            unrecorded = sum(int((~recorded[n]).sum()) for n in own)
+            incomplete = sum(int((recorded[n] & ~kept[n]).sum()) for n in own)
+            left_out = {NOT_IN_FILES: absent[split], NO_RECORD: unrecorded, INCOMPLETE: incomplete}
+            account[split] = {"samples": len(y), "target": job.task.summarise(y), "left_out": left_out}
+            reasons = "".join(f"; {count} left out: {reason}" for reason, count in left_out.items() if count)
+            seat.progress.note(f"{split}: {len(y)} days, {account[split]['target']}{reasons}")
+        seat.progress.note(sources.target.description)
+
+        filled = [part for part in parts if kept[part.number].any()]
+        return {
+            "format": FORMAT_VERSION,
+            "fingerprint": job.data_fingerprint,
+            "recipe": job.data_recipe,
+            "shape": sources.predictors.shape,
+            **sources.predictors.describe(),
+            "target": sources.target.description,
+            "splits": account,
+            "statistics": moments.merge(
+                [summaries[p.number]["moments"] for p in filled if p.split == "train"]
+            ),
+            "parts": [
+                {"file": shards.part_name(p.number), "split": p.split, "samples": int(kept[p.number].sum())}
+                for p in filled
+            ],
+        }
+
+    def _resized(self, size: int, staging: Path, seat: Seat) -> dict[str, Any]:
+        source = self.job.shards(SOURCE_GRID)
+        shape = (len(source.channels), size, size)
+
+        def write(part: dict[str, Any]) -> None:
+            if not (staging / part["file"]).exists():
+                with shards.open_part(source.folder / part["file"]) as file:
+                    x, y, time = file["x"][:], file["y"][:], file["time"][:]
+                shards.write_part(
+                    staging / part["file"], (grids.resize(image, size) for image in x), shape, y, time, {}
+                )
+
+        self._spread(seat, source.manifest["parts"], write)
+        return source.manifest | {"shape": shape}
+
+    def _open_sources(self) -> Sources:
+        job = self.job
+        if not job.force and self.stale_changes():
+            raise InputError(f"another submission has made other shards in {job.folder.path}.")
+        return self.sources or Sources(job.experiment, job.predictor_paths, job.target_paths)
+
+    def _divide(self, sources: Sources) -> tuple[list[Part], dict[str, int]]:
+        """Parts in the order of time, each within one split; and how many days of each split the files lack."""
+        experiment, predictors = self.job.experiment, sources.predictors
+        length = int(np.clip(MOST_BYTES_A_PART // (4 * np.prod(predictors.shape)), 1, MOST_DAYS_A_PART))
+        wanted = {
+            split: days.in_months(
+                days.within(getattr(experiment.split, split), predictors.calendar),
+                experiment.predictors.months,
+                predictors.calendar,
+            )
+            for split in SPLITS
+        }
+        pieces, absent = [], {}
+        for split, other in zip(SPLITS, SPLITS[::-1], strict=True):
+            present = wanted[split][predictors.has(wanted[split])]
+            absent[split] = len(wanted[split]) - len(present)
+            if not len(present):
+                raise InputError(
+                    f"{self._period(split)} has no day in the predictor files: {predictors.spans()}."
+                )
+            interruptions = np.flatnonzero(np.diff(np.searchsorted(wanted[other], present))) + 1
+            for stretch in np.split(present, interruptions):
+                pieces += [(split, piece) for piece in np.split(stretch, range(length, len(stretch), length))]
+        pieces.sort(key=lambda piece: piece[1][0])
+        return [Part(number, *piece) for number, piece in enumerate(pieces)], absent
+
+    def _check(
+        self, sources: Sources, parts: list[Part], labels: list[np.ndarray], usable: list[np.ndarray],
+        gaps: Counter[str] | None = None,
+    ) -> None:  # fmt: skip
+        """Refuse a split that the `usable` days leave empty, or that nothing can be learned from."""
+        hint = f"Target: {sources.target.description}."
+        if gaps:
+            counts = ", ".join(f"'{name}' on {count} days" for name, count in gaps.items())
+            hint = f"Steps or cells are missing or invalid for {counts}, and a day needs them all. {hint}"
+        for split, fewest in zip(SPLITS, (FEWEST_TRAINING_DAYS, 1), strict=True):
+            y = np.concatenate([labels[p.number][usable[p.number]] for p in parts if p.split == split])
+            if len(y) < fewest:
+                raise InputError(f"{self._period(split)} has {len(y)} usable days and needs {fewest}. {hint}")
+            if split == "train" and (problem := self.job.task.check_learnable(y)):
+                raise InputError(f"in {self._period(split)}, {problem}. {hint}")
+
+    def _period(self, split: str) -> str:
+        experiment = self.job.experiment
+        months = "" if len(experiment.predictors.months) == 12 else f", months {experiment.predictors.months}"
+        return f"split.{split} ({periods.describe(getattr(experiment.split, split))}{months})"
+
+    def _spread(self, seat: Seat, items: Sequence[Any], action: Callable[[Any], T]) -> list[T]:
+        """`action` on each item, the ranks taking turns; all results, in order, on every rank."""
+        rank, ranks = seat.replicas.rank, seat.replicas.size
+
+        def own_share() -> list[T]:
+            results = []
+            for number in range(rank, len(items), ranks):
+                seat.progress.advance(self.name, number, len(items))
+                results.append(action(items[number]))
+            return results
+
+        shares = seat.replicas.everywhere(own_share)
+        return [shares[number % ranks][number // ranks] for number in range(len(items))]
+
+    def _publish(self, resolution: str, staging: Path, manifest: dict[str, Any]) -> None:
+        listed = {part["file"] for part in manifest["parts"]}
+        for path in staging.iterdir():
+            if path.name not in listed:
+                path.unlink()
+        parts = [part | {"bytes": (staging / part["file"]).stat().st_size} for part in manifest["parts"]]
+        atomic.write_json(staging / shards.MANIFEST, manifest | {"parts": parts})
+        for folder in staging.parent.iterdir():
+            if folder != staging and folder.is_dir() and not self._is_current(folder.name):
+                shutil.rmtree(folder)
+        staging.rename(self.job.folder.shards(resolution))
+
+    def _missing(self) -> list[str]:
+        return [resolution for resolution in self.resolutions if not self._is_current(resolution)]
+
+    def _is_current(self, resolution: str) -> bool:
+        manifest, folder = self._manifest(resolution), self.job.folder.shards(resolution)
+        return manifest.get("fingerprint") == self.job.data_fingerprint and all(
+            (folder / part["file"]).exists() and (folder / part["file"]).stat().st_size == part["bytes"]
+            for part in manifest["parts"]
+        )
+
+    def _manifest(self, resolution: str) -> dict[str, Any]:
+        path = self.job.folder.shards(resolution) / shards.MANIFEST
+        manifest = atomic.read_json(path)
+        check_format(manifest, path)
+        return manifest
+
+
+def _write_part(path: Path, predictors: PredictorSource, wanted: np.ndarray, y: np.ndarray) -> None:
+    x = predictors.read(wanted)
+    has_gap = ~np.isfinite(x).all(axis=(2, 3))
+    keep = ~has_gap.any(axis=1)
+    x = x[keep]
+    summary = {
+        "days": wanted[keep].tolist(),
+        "gaps": dict(zip(predictors.variables, has_gap.sum(axis=0).tolist(), strict=True)),
+        "moments": moments.of(x) if len(x) else None,
+    }
+    shards.write_part(path, x, predictors.shape, y[keep], wanted[keep], summary)

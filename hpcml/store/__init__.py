@@ -1,0 +1,1 @@
+"""The run folder: paths, claims, fingerprints and atomic writes."""

@@ -1,0 +1,75 @@
+"""Claims, by which workers on a shared file system make sure that only one does each unit.
+
+A unit's claims are numbered files, made with `os.link`, which is atomic on NFS too. The highest number
+counts. Files are emptied and never removed, so of two workers that find a claim free, only one can make
+the next number.
+"""
+
+import json
+import os
+import socket
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+
+import psutil
+
+from hpcml.store import atomic
+
+
+@dataclass(frozen=True)
+class Holder:
+    host: str
+    pid: int
+    started: float  # tells a process from a later one with the same number
+
+    @classmethod
+    def this_process(cls) -> "Holder":
+        return cls(socket.gethostname(), os.getpid(), _start_time(psutil.Process()))
+
+    def is_gone(self) -> bool:
+        """True only where this machine's process table shows it."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            process = psutil.Process(self.pid)
+            return process.status() == psutil.STATUS_ZOMBIE or abs(_start_time(process) - self.started) > 2
+        except psutil.NoSuchProcess:
+            return True
+
+
+def _start_time(process: psutil.Process) -> float:
+    """Seconds after boot, which a corrected clock does not move."""
+    return round(process.create_time() - psutil.boot_time(), 2)
+
+
+@dataclass(frozen=True)
+class Claim:
+    folder: Path
+
+    def holder(self) -> Holder | None:
+        """Who took the claim last and has not released it, living or not."""
+        return self._latest()[1]
+
+    def take(self) -> bool:
+        number, holder = self._latest()
+        if holder and not holder.is_gone():
+            return False
+        path = self.folder / str(number + 1)
+        with atomic.draft(path) as draft:
+            draft.write_text(json.dumps(asdict(Holder.this_process())), encoding="utf-8")
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                # NFS can report this for a link that it did make, when its first reply was lost.
+                return draft.stat().st_nlink == 2
+        return True
+
+    def release(self) -> None:
+        # Truncating needs no free space, so this works on a full disk.
+        os.truncate(self.folder / str(self._latest()[0]), 0)
+
+    def _latest(self) -> tuple[int, Holder | None]:
+        number = next(n for n in count() if not (self.folder / str(n + 1)).exists())
+        text = (self.folder / str(number)).read_text(encoding="utf-8") if number else ""
+        return number, Holder(**json.loads(text)) if text else None

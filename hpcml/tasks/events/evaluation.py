@@ -1,0 +1,144 @@
+"""From the members' probabilities to thresholds, the blend, scores and prediction files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hpcml.data import blocks
+from hpcml.data.days import DAY_UNITS
+from hpcml.data.shards import Shards
+from hpcml.tasks.base import Evaluation, MemberOutput
+from hpcml.verify.combining import blend_weights, cross_fit
+from hpcml.verify.events import best_threshold, score
+
+VARIABLE = "probability"
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Probabilities for the training period (NaN where none was made) and for the test period."""
+
+    train: np.ndarray
+    test: np.ndarray
+    members: Mapping[int, "Forecast"] = field(default_factory=dict)
+
+
+class Evaluator:
+    """Only `_score` and `_dataset` see the test period's outcomes."""
+
+    def __init__(self, shards: Shards, is_validated: bool) -> None:
+        self.shards, self.is_validated = shards, is_validated
+        self.train_rows, self.test_rows = shards.rows("train"), shards.rows("test")
+        self.y = shards.y[self.train_rows].astype(float)
+        self.blocks = {"validation": shards.blocks("train"), "test": shards.blocks("test")}
+        self.base_rate = float(self.y.mean())
+        self.notes: list[str] = []
+
+    def evaluate(self, outputs: Mapping[str, Mapping[int, MemberOutput]]) -> Evaluation:
+        forecasts = {name: self._ensemble(members) for name, members in outputs.items()}
+        weights = self._add_blend(forecasts) if self.is_validated and len(forecasts) > 1 else {}
+        forecasts["climatology"] = Forecast(
+            *(np.full(len(r), self.base_rate) for r in (self.train_rows, self.test_rows))
+        )
+        thresholds = {name: self._threshold(forecast.train) for name, forecast in forecasts.items()}
+        rows = [
+            row for name in forecasts for row in self._score_model(name, forecasts[name], thresholds[name])
+        ]
+        return Evaluation(
+            pd.DataFrame(
+                rows, columns=["model", "member", "split", "variable", "metric", "value", "low", "high"]
+            ),
+            {name: self._dataset(name, forecasts[name], thresholds[name]) for name in forecasts},
+            {"base_rate": self.base_rate, "thresholds": thresholds, "blend": weights},
+            self.notes,
+        )
+
+    def _ensemble(self, outputs: Mapping[int, MemberOutput]) -> Forecast:
+        """On a training day, the mean of the members that held it out; on a test day, the mean of all."""
+        members = {}
+        for number, output in outputs.items():
+            train = np.full(len(self.y), np.nan)
+            train[np.searchsorted(self.train_rows, output.fit_rows)] = output.fit
+            members[number] = Forecast(train, output.test.astype(float))
+        train = (
+            np.ma.masked_invalid([member.train for member in members.values()]).mean(axis=0).filled(np.nan)
+        )
+        return Forecast(train, np.mean([member.test for member in members.values()], axis=0), members)
+
+    def _add_blend(self, forecasts: dict[str, Forecast]) -> dict[str, float]:
+        train = np.array([forecast.train for forecast in forecasts.values()])
+        shared = ~np.isnan(train).any(axis=0)
+        if not shared.any():
+            self.notes.append(
+                "There is no blend, since the models' finished members share no validation fold."
+            )
+            return {}
+        p, y = train[:, shared], self.y[shared]
+        weights = blend_weights(p, y)
+        blended = np.full(len(self.y), np.nan)
+        blended[shared] = cross_fit(
+            self._groups(shared), lambda fit, held: blend_weights(p[:, fit], y[fit]) @ p[:, held]
+        )
+        named = dict(zip(forecasts, weights.tolist(), strict=True))
+        forecasts["blend"] = Forecast(blended, (weights @ [f.test for f in forecasts.values()]).clip(0, 1))
+        return named
+
+    def _threshold(self, train: np.ndarray) -> float:
+        known = ~np.isnan(train)
+        return best_threshold(train[known], self.y[known])
+
+    def _cross_fitted_thresholds(self, train: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(train)
+        p, y = train[known], self.y[known]
+        thresholds = np.full(len(train), np.nan)
+        thresholds[known] = cross_fit(self._groups(known), lambda fit, _: best_threshold(p[fit], y[fit]))
+        return thresholds
+
+    def _groups(self, known: np.ndarray) -> np.ndarray:
+        """The folds of these days or, where they are a single fold, its consecutive fifths."""
+        folds = blocks.fold_of(self.blocks["validation"][known])
+        return folds if np.ptp(folds) else np.arange(len(folds)) * blocks.FOLDS // len(folds)
+
+    def _score_model(self, name: str, forecast: Forecast, threshold: float) -> list[tuple]:
+        rows = []
+        cross_fitted = self._cross_fitted_thresholds(forecast.train) if self.is_validated else None
+        for member, own in [("ensemble", forecast), *forecast.members.items()]:
+            if cross_fitted is not None:
+                rows += self._score(name, str(member), "validation", own.train, cross_fitted)
+            # One fold is too few days for a member's own threshold; the whole training period is enough.
+            test_threshold = threshold if self.is_validated else self._threshold(own.train)
+            rows += self._score(name, str(member), "test", own.test, test_threshold)
+        return rows
+
+    def _score(
+        self, name: str, member: str, split: str, p: np.ndarray, threshold: float | np.ndarray
+    ) -> list[tuple]:
+        y = self.shards.y[self.test_rows] if split == "test" else self.y
+        scores = score(p, y, threshold=threshold, base_rate=self.base_rate, blocks=self.blocks[split])
+        return [(name, member, split, VARIABLE, metric, *values) for metric, values in scores.items()]
+
+    def _dataset(self, name: str, forecast: Forecast, threshold: float) -> xr.Dataset:
+        time = {"standard_name": "time", "axis": "T", "units": DAY_UNITS, "calendar": self.shards.calendar}
+        about = {"long_name": "probability of an event on this day", "units": "1"}
+        flags = {
+            "long_name": "observed event",
+            "flag_values": np.int8([0, 1]),
+            "flag_meanings": "no_event event",
+        }
+        dataset = xr.Dataset(
+            {
+                VARIABLE: ("time", forecast.test, about | {"threshold": threshold}),
+                "event": ("time", self.shards.y[self.test_rows].astype("i1"), flags),
+            },
+            {"time": ("time", self.shards.days[self.test_rows].astype("i4"), time)},
+            {"title": f"Test-period predictions of {name}", "comment": self.shards.manifest["target"]},
+        )
+        if forecast.members:
+            numbers = np.array(list(forecast.members), dtype="i4")
+            dataset.coords["member"] = ("member", numbers, {"standard_name": "realization", "units": "1"})
+            values = np.column_stack([member.test for member in forecast.members.values()])
+            dataset[f"{VARIABLE}_members"] = (("time", "member"), values, about)
+        return dataset

@@ -1,0 +1,96 @@
+"""Which days are events: 1, 0, or NaN where there is no record."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hpcml.data import days as calendar_days
+from hpcml.data import units
+from hpcml.data.catalogue import Catalogue
+from hpcml.data.daily import BYTES_A_READ, open_variables
+from hpcml.errors import InputError
+from hpcml.experiment import periods
+from hpcml.experiment.conditions import Condition
+from hpcml.experiment.sections import Target
+
+
+class CatalogueLabels:
+    """A day is an event if one of its rows meets all conditions."""
+
+    def __init__(self, target: Target, paths: list[Path], day_start: int, calendar: str) -> None:
+        if calendar != "standard":
+            raise InputError(f"the predictors have a {calendar} calendar, whose days are not a catalogue's.")
+        assert target.time
+        catalogue = Catalogue(paths[0], target.time[0])
+        days = catalogue.days(target.time, target.time_format, day_start)
+        meets = catalogue.meets(target.conditions)
+        self._events, self._undecided = days[meets == 1], days[np.isnan(meets)]
+        coverage = target.coverage or _whole_years(catalogue.days(target.time[:1], target.time_format, 0))
+        self._covered = calendar_days.within(coverage, calendar)
+        self.description = (
+            f"{len(self._events)} of the {len(days)} rows of {paths[0].name} are events"
+            f"{' (' + ', '.join(target.where) + ')' if target.where else ''}; it covers {periods.describe(coverage)}"
+        )
+
+    def read(self, days: np.ndarray) -> np.ndarray:
+        labels = np.where(np.isin(days, self._undecided), np.nan, 0)
+        labels[np.isin(days, self._events)] = 1
+        return np.where(np.isin(days, self._covered), labels, np.nan)
+
+
+class ThresholdLabels:
+    """A day is an event if any cell or station meets all conditions, and has no record if none has values."""
+
+    def __init__(self, target: Target, paths: list[Path], day_start: int, calendar: str) -> None:
+        self._conditions = target.conditions
+        self._variables = open_variables(
+            paths, list(dict.fromkeys(c.name for c in self._conditions)), target, day_start
+        )
+        first = next(iter(self._variables.values()))
+        if first.calendar != calendar:
+            raise InputError(f"{paths[0]} has the calendar {first.calendar}, and the predictors {calendar}.")
+        self._days_a_read = max(1, BYTES_A_READ // (8 * int(np.prod(first.shape))))
+        self._covered = calendar_days.within(target.coverage, calendar) if target.coverage else first.days
+        self._limits = [self._limit(condition) for condition in self._conditions]
+        spelled = (
+            f"{c.name} {c.symbol} {limit:g} {self._variables[c.name].units}".strip()
+            for c, limit in zip(self._conditions, self._limits, strict=True)
+        )
+        self.description = (
+            f"an event is {' and '.join(spelled)} at any point; the record runs from {first.span()}"
+        )
+
+    def read(self, days: np.ndarray) -> np.ndarray:
+        pieces = np.split(days, range(self._days_a_read, len(days), self._days_a_read))
+        return np.where(np.isin(days, self._covered), np.concatenate(list(map(self._label, pieces))), np.nan)
+
+    def _label(self, days: np.ndarray) -> np.ndarray:
+        # In single precision, a stored 20.1 equals a limit of 20.1.
+        values = {
+            name: variable.read(days).astype("f4").reshape(len(days), -1)
+            for name, variable in self._variables.items()
+        }
+        known = ~np.any([np.isnan(field) for field in values.values()], axis=0)
+        meets = [
+            c.holds(values[c.name], np.float32(limit))
+            for c, limit in zip(self._conditions, self._limits, strict=True)
+        ]
+        return np.where(known.any(axis=1), (known & np.all(meets, axis=0)).any(axis=1), np.nan)
+
+    def _limit(self, condition: Condition) -> float:
+        """The condition's number in the variable's units."""
+        own = self._variables[condition.name].units
+        given = condition.units or own
+        if own == units.RAIN_UNITS:
+            conversion = units.rain_factor(given, f"target.where: '{condition.name}'")[0], 0.0
+        elif not (conversion := units.conversion(given, own)):  # type: ignore[assignment]
+            raise InputError(
+                f"target.where: '{condition.name}' is in '{own}', which '{given}' cannot be converted to."
+            )
+        return float(condition.value) * conversion[0] + conversion[1]
+
+
+def _whole_years(days: np.ndarray) -> periods.Period:
+    years = np.unique(days.astype("datetime64[D]").astype("datetime64[Y]").astype(int)) + 1970
+    runs = np.split(years, np.flatnonzero(np.diff(years) > 1) + 1)
+    return [(f"{run[0]:04d}", f"{run[-1]:04d}") for run in runs]

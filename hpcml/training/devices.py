@@ -1,0 +1,86 @@
+"""Setting up a process and a network for the device at hand."""
+
+import ctypes
+import platform
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from hpcml.errors import InputError
+from hpcml.training import batch_norm, fast_layers
+from hpcml.training.replicas import Replicas
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def open_device(gpu: int | None, threads: int) -> torch.device:
+    torch.set_num_threads(threads)
+    if gpu is None:
+        torch.set_flush_denormal(True)  # weight decay makes such numbers, and they are slow
+        _keep_freed_memory()
+        return torch.device("cpu")
+    torch.cuda.set_device(gpu)
+    # Kernels chosen by timing would differ between a run and its resumption.
+    torch.backends.cudnn.benchmark = False
+    torch.backends.cudnn.deterministic = True
+    return torch.device("cuda", gpu)
+
+
+def precision_for(setting: str, capability: tuple[int, int] | None) -> str:
+    """`capability` is a GPU's, or None on a CPU. Before 8.0, as on a V100, torch only emulates bf16."""
+    if setting == "bf16" and capability and capability < (8, 0):
+        raise InputError('this GPU has no bf16; set train.precision to "auto" or "fp16".')
+    if setting != "auto":
+        return setting
+    return "fp32" if capability is None else "bf16" if capability >= (8, 0) else "fp16"
+
+
+def capability(device: torch.device) -> tuple[int, int] | None:
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else None
+
+
+def seed_generator(device: torch.device, seed: int) -> None:
+    """Like `torch.manual_seed` for one device, and quick enough to call at every step."""
+    generator = (
+        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    )
+    generator.manual_seed(seed)
+
+
+def prepare(network: nn.Module, device: torch.device, precision: str, replicas: Replicas) -> nn.Module:
+    """The same function with the same state dict, made quick on `device` and equal on all ranks."""
+    _freeze_idle_biases(network)
+    if device.type == "cpu" and precision == "fp32":
+        fast_layers.substitute(network)
+    if replicas.size > 1:
+        batch_norm.synchronise(network, replicas)
+        # One seed can give other roundings on another node's processor.
+        weights = nn.utils.parameters_to_vector(network.parameters()).detach() * replicas.is_leader
+        replicas.sum_(weights)
+        for parameter, values in zip(
+            network.parameters(), weights.split([p.numel() for p in network.parameters()]), strict=True
+        ):
+            parameter.data.copy_(values.view_as(parameter))
+    return network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _freeze_idle_biases(network: nn.Module) -> None:
+    """Batch norm cancels the bias before it, whose gradient is then rounding noise that Adam would amplify."""
+    for parent in network.modules():
+        for layer, following in pairwise(parent) if isinstance(parent, nn.Sequential) else ():
+            if (
+                isinstance(layer, nn.Conv2d)
+                and isinstance(following, nn.BatchNorm2d)
+                and layer.bias is not None
+            ):
+                layer.bias.requires_grad_(False)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning activations to the system, which would map and clear them at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX of mallopt(3)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(most_mappings, 0)
+        libc.mallopt(trim_threshold, -1)

@@ -1,0 +1,162 @@
+"""The one training loop. A member is a sequence of phases, and a step applies each update of its phase."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hpcml.errors import MemberError
+from hpcml.training import devices
+from hpcml.training.replicas import Replicas
+from hpcml.training.samples import Batch
+
+
+@dataclass(frozen=True)
+class Update:
+    loss: Callable[[Tensor, Tensor], Tensor]  # this rank's share: the shares of all ranks add up to the loss
+    optimiser: torch.optim.Optimizer
+    rate: Callable[[float], float]  # the learning rate, from the part of the phase that is done
+
+
+@dataclass(frozen=True)
+class Phase:
+    steps: int
+    updates: Sequence[Update]
+    check_every: int  # steps between points of the learning curve
+    validate: Callable[[], float] | None = None
+    patience: int = 0  # checks without a better validation loss that end the phase; 0 keeps the last weights
+
+
+@dataclass
+class State:
+    """Where training stands. With the weights and the optimisers, it is all that resuming needs."""
+
+    phase: int = 0
+    step: int = 0
+    phase_start: int = 0
+    best_loss: float = math.inf
+    best_step: int = 0
+    checks_since_best: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+
+class Trainer:
+    def __init__(
+        self, network: nn.Module, phases: Sequence[Phase], replicas: Replicas, precision: str, seed: int
+    ) -> None:
+        self.network, self.phases, self.replicas, self.precision, self.seed = (
+            network,
+            phases,
+            replicas,
+            precision,
+            seed,
+        )
+        self.device = next(network.parameters()).device
+        self.scaler = torch.GradScaler(self.device.type, enabled=precision == "fp16")
+        self.state = State()
+        self._loss_sum = torch.zeros((), device=self.device)
+
+    def run(self, batches_from: Callable[[int], Iterator[Batch]]) -> Iterator[State]:
+        """Train, pausing after each step at a point where `state_dict` can be saved."""
+        state = self.state
+        batches = batches_from(state.step)
+        self.network.train()
+        while state.phase < len(self.phases):
+            phase = self.phases[state.phase]
+            self._step(phase, *next(batches))
+            state.step += 1
+            done = state.step - state.phase_start
+            if done % phase.check_every == 0 or done == phase.steps:
+                self._check(phase)
+            if done == phase.steps or 0 < phase.patience <= state.checks_since_best:
+                self._end_phase()
+            yield state
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(
+            self.device.type, devices.DTYPES[self.precision], enabled=self.precision != "fp32"
+        )
+
+    def _step(self, phase: Phase, x: Tensor, y: Tensor) -> None:
+        """Nothing here waits for the device."""
+        state = self.state
+        # Seeding each step afresh leaves no random state to save.
+        devices.seed_generator(self.device, self.seed + state.step * self.replicas.size + self.replicas.rank)
+        for number, update in enumerate(phase.updates):
+            for group in update.optimiser.param_groups:
+                group["lr"] = update.rate((state.step - state.phase_start) / phase.steps)
+            update.optimiser.zero_grad()
+            with self.autocast():
+                loss = update.loss(x, y)
+            self.scaler.scale(loss).backward()
+            loss = loss.detach()
+            if self.replicas.size > 1:
+                # Before the scaler looks, so that all ranks see an overflow and skip the same step.
+                self._sum_over_ranks(update.optimiser, loss)
+            self.scaler.step(update.optimiser)
+            if number == 0:
+                self._loss_sum += loss
+        self.scaler.update()
+
+    def _sum_over_ranks(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        tensors = [parameter.grad for parameter in parameters if parameter.grad is not None] + [loss]
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        self.replicas.sum_(flat)
+        for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+            tensor.copy_(total.view(tensor.shape))
+
+    def _check(self, phase: Phase) -> None:
+        """Add a point to the learning curve, and remember the weights if they are the best so far."""
+        state = self.state
+        steps = state.step - (state.curve[-1]["step"] if state.curve else 0)
+        point = {"step": state.step, "train": self._loss_sum.item() / steps}
+        self._loss_sum.zero_()
+        if phase.validate:
+            point["validation"] = phase.validate()
+            self.network.train()
+        if not all(map(math.isfinite, point.values())):
+            raise MemberError(f"diverged: the loss is not finite by step {state.step}. Lower its lr.")
+        state.curve.append(point)
+        if phase.validate and phase.patience:
+            state.checks_since_best += 1
+            if point["validation"] < state.best_loss:
+                state.best_loss, state.best_step, state.checks_since_best = point["validation"], state.step, 0
+                state.best_weights = {
+                    name: value.clone() for name, value in self.network.state_dict().items()
+                }
+
+    def _end_phase(self) -> None:
+        state = self.state
+        if state.best_weights:
+            self.network.load_state_dict(state.best_weights)
+        else:
+            state.best_step = state.step
+        state.phase, state.phase_start = state.phase + 1, state.step
+        state.best_loss, state.checks_since_best, state.best_weights = math.inf, 0, {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain types only, and the same on every rank."""
+        return {
+            "state": vars(self.state),
+            "loss_sum": self._loss_sum,
+            "network": self.network.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers()],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.state = State(**saved["state"])
+        self._loss_sum.copy_(saved["loss_sum"])
+        self.network.load_state_dict(saved["network"])
+        for optimiser, own in zip(self._optimisers(), saved["optimisers"], strict=True):
+            optimiser.load_state_dict(own)
+        if saved["scaler"]:  # empty if it was saved on a device that needs no scaling
+            self.scaler.load_state_dict(saved["scaler"])
+
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        return [update.optimiser for phase in self.phases for update in phase.updates]

@@ -1,0 +1,213 @@
+"""The ranks that work on one unit together: a single process, an MPI launch, or a torchrun launch.
+
+Nothing outside this file knows which. Torch is loaded only once tensors are to be summed.
+"""
+
+import atexit
+import functools
+import importlib.util
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hpcml.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+
+# Ranks wait in a collective while the leader hashes or scores, which can take long.
+_TORCH_TIMEOUT = timedelta(days=1)
+
+
+class Replicas:
+    """A process alone. Subclasses give the same methods to a group, whose ranks must all call them."""
+
+    backend = "single"
+    rank = 0
+    size = 1
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        return [value]
+
+    def start_backend(self, wanted: str) -> None:
+        """Make `sum_` work, through "horovod", "torch" or, for "auto", the first of them that is there."""
+
+    def sum_(self, tensor: "Tensor") -> None:
+        """Replace a contiguous tensor by its sum over the ranks."""
+
+    def abort(self, cause: str) -> None:
+        """End the whole group, whose other ranks would otherwise wait for this one for ever."""
+        if self.size > 1:
+            print(f"hpcml, rank {self.rank}: {cause}", file=sys.stderr, flush=True)
+            self._end_all_ranks()
+
+    @contextmanager
+    def aborting_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise  # `everywhere` has raised it on every rank
+        except Exception:
+            self.abort(traceback.format_exc())
+            raise
+
+    def _end_all_ranks(self) -> None:
+        os._exit(1)  # torchrun then ends the others
+
+    def everywhere(self, action: Callable[[], T]) -> list[T]:
+        """Each rank's result of `action`. A refusal on one rank is raised on all."""
+        outcome: T | InputError
+        try:
+            outcome = action()
+        except InputError as refusal:
+            outcome = refusal
+        results = []
+        for gathered in self.gather(outcome):
+            if isinstance(gathered, InputError):
+                gathered.is_echo = not self.is_leader
+                raise gathered
+            results.append(gathered)
+        return results
+
+    def on_leader(self, action: Callable[[], T]) -> T:
+        """Do `action` once, and give every rank its result."""
+        results: list[Any] = self.everywhere(action if self.is_leader else lambda: None)
+        return results[0]
+
+
+class TorchGroup(Replicas):
+    """Ranks that torchrun started."""
+
+    backend = "torch.distributed"
+
+    def __init__(self) -> None:
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        _start_torch()
+
+    def gather(self, value: T) -> list[T]:
+        from torch import distributed
+
+        values = [value] * self.size
+        distributed.all_gather_object(values, value)
+        return values
+
+    def start_backend(self, wanted: str) -> None:
+        if wanted == "horovod":
+            raise InputError(
+                "train.backend is 'horovod', which needs mpirun, horovodrun or srun, not torchrun."
+            )
+
+    def sum_(self, tensor: "Tensor") -> None:
+        _torch_sum(tensor)
+
+
+class MpiGroup(Replicas):
+    """Ranks that mpirun, horovodrun or srun started. Objects go through mpi4py, tensors through a backend."""
+
+    backend = "mpi4py"
+
+    def __init__(self, launched: int) -> None:
+        # Without this, Horovod's polling thread takes a third of each core.
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise InputError(
+                f"ranks of an MPI launch need mpi4py ({error}). Run: pip install mpi4py"
+            ) from None
+        self._world = MPI.COMM_WORLD
+        self.rank, self.size = self._world.rank, self._world.size
+        if self.size < launched:
+            raise InputError(
+                f"{launched} ranks were launched, but this one sees {self.size}. "
+                "Use the launcher of the MPI that mpi4py was built for."
+            )
+
+    def gather(self, value: T) -> list[T]:
+        return self._world.allgather(value)
+
+    def start_backend(self, wanted: str) -> None:
+        backend = "horovod" if uses_horovod(wanted) else "torch.distributed"
+        if backend == self.backend:
+            return
+        if backend == "horovod":
+            self.everywhere(_check_horovod)
+            from horovod.torch import init
+
+            init(comm=self._world)
+        else:
+            _start_torch(store=self._torch_store(), rank=self.rank, world_size=self.size)
+        self.backend = backend
+
+    def sum_(self, tensor: "Tensor") -> None:
+        if self.backend != "horovod":
+            return _torch_sum(tensor)
+        from horovod.torch import Sum, allreduce_
+
+        # A recurring name lets Horovod skip its negotiation.
+        allreduce_(tensor, op=Sum, name=f"{tensor.dtype}{list(tensor.shape)}{tensor.device.type}")
+
+    def _end_all_ranks(self) -> None:
+        self._world.Abort(1)
+
+    def _torch_store(self) -> Any:
+        from torch.distributed import TCPStore
+
+        hosts = self.gather(socket.gethostname())
+        host = "127.0.0.1" if len(set(hosts)) == 1 else hosts[0]
+        server = TCPStore(host, 0, self.size, True, wait_for_workers=False) if self.is_leader else None
+        port = self.gather(server.port if server else 0)[0]
+        return server or TCPStore(host, port, self.size)
+
+
+@functools.cache
+def connect() -> Replicas:
+    """The group that this process was launched in."""
+    environment = os.environ
+    if int(environment.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in environment:
+        return TorchGroup()
+    # The tasks of an srun without PMI cannot start MPI. They share the work through claims instead.
+    by_srun = environment.get("SLURM_STEP_NUM_TASKS") if "PMIX_RANK" in environment else None
+    launched = int(environment.get("OMPI_COMM_WORLD_SIZE") or environment.get("PMI_SIZE") or by_srun or 1)
+    return MpiGroup(launched) if launched > 1 else Replicas()
+
+
+def uses_horovod(wanted: str) -> bool:
+    return wanted == "horovod" or (wanted == "auto" and importlib.util.find_spec("horovod") is not None)
+
+
+def _check_horovod() -> None:
+    try:
+        from horovod.torch import init  # noqa: F401  Horovod hides a failed load, and only lacks its functions
+    except ImportError as error:
+        raise InputError(
+            f"Horovod is missing or was built for another torch ({error}). "
+            'Run slurm/install_horovod.sh, or set train.backend = "torch".'
+        ) from None
+
+
+def _start_torch(**rendezvous: Any) -> None:
+    import torch
+
+    if not torch.distributed.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        torch.distributed.init_process_group(backend, timeout=_TORCH_TIMEOUT, **rendezvous)
+        atexit.register(torch.distributed.destroy_process_group)
+
+
+def _torch_sum(tensor: "Tensor") -> None:
+    from torch import distributed
+
+    distributed.all_reduce(tensor)

@@ -1,0 +1,110 @@
+"""Scores of probabilities for yes-or-no events (Wilks, Statistical Methods in the Atmospheric Sciences).
+
+With H hits, F false alarms and M misses among n cases, an event being forecast where p > threshold:
+
+- ets = (H - R) / (H + F + M - R), with R = (H + F)(H + M) / n hits by chance;
+- recall = H / (H + M), and f1 = 2H / (2H + F + M), both 0 where the denominator is;
+- brier = mean (p - o)^2, and bss = 1 - brier / (brier of always forecasting the base rate);
+- cross_entropy = -mean ln(probability given to the outcome), with p kept 1e-7 from 0 and 1;
+- auc = P(p of an event > p of a non-event) + P(tie) / 2.
+
+Other undefined scores are NaN. Cases that lack a probability or an outcome are left out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcml.verify import bootstrap
+
+METRICS = ("ets", "cross_entropy", "brier", "bss", "auc", "f1", "recall")
+_CERTAINTY_MARGIN = 1e-7
+
+
+class Score(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def score(
+    probability: np.ndarray,
+    outcome: np.ndarray,
+    *,
+    threshold: float | np.ndarray,
+    base_rate: float,
+    blocks: np.ndarray,
+) -> dict[str, Score]:
+    """Each of `METRICS` with its 95% interval from resampling `blocks`; a single block gives no interval."""
+    known = ~np.isnan(probability + outcome)
+    forecast = (probability > threshold)[known]
+    p, event = probability[known].astype(float), outcome[known] == 1
+    names, block = np.unique(blocks[known], return_inverse=True)
+    # The first row is the sample itself. Scores come from sums per block, so a draw costs next to nothing.
+    counts = np.vstack(
+        [np.ones(len(names)), *([bootstrap.block_counts(len(names))] if len(names) > 1 else [])]
+    )
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return counts @ np.bincount(block, values, len(names))
+
+    cases, events, hits, alarms = (
+        total(np.ones_like(p)),
+        total(event),
+        total(forecast & event),
+        total(forecast),
+    )
+    squared_error = total((p - event) ** 2)
+    surprise = -np.log(np.where(event, p, 1 - p).clip(_CERTAINTY_MARGIN, 1 - _CERTAINTY_MARGIN))
+    ordered_pairs = ((counts @ _ordered_pairs(p, event, block, len(names))) * counts).sum(axis=1)
+    draws = {
+        "ets": _ets(hits, alarms, events, cases),
+        "cross_entropy": _ratio(total(surprise), cases),
+        "brier": _ratio(squared_error, cases),
+        "bss": 1 - _ratio(squared_error, total((base_rate - event) ** 2)),
+        "auc": _ratio(ordered_pairs, events * (cases - events)),
+        "f1": _ratio(2 * hits, alarms + events, undefined=0),
+        "recall": _ratio(hits, events, undefined=0),
+    }
+    return {name: Score(float(values[0]), *bootstrap.interval(values[1:])) for name, values in draws.items()}
+
+
+def best_threshold(probability: np.ndarray, outcome: np.ndarray) -> float:
+    """The threshold with the highest ETS, halfway between two probabilities; 0.5 where none can be told."""
+    levels, level = np.unique(probability.astype(float), return_inverse=True)
+    if len(levels) < 2 or np.ptp(outcome) == 0:
+        return 0.5
+    alarms = len(outcome) - np.bincount(level).cumsum()[:-1]
+    hits = outcome.sum() - np.bincount(level, outcome).cumsum()[:-1]
+    ets = _ets(hits, alarms, np.float64(outcome.sum()), np.float64(len(outcome)))
+    best = np.flatnonzero(ets == ets.max())
+    middle = best[len(best) // 2]
+    return float(levels[middle : middle + 2].mean())
+
+
+def reliability(probability: np.ndarray, outcome: np.ndarray, bins: int = 10) -> tuple[np.ndarray, ...]:
+    """For equal bins of probability: the number of cases, their mean probability and their share of events."""
+    index = np.minimum((probability * bins).astype(int), bins - 1)
+    cases = np.bincount(index, minlength=bins)
+    return cases, *(_ratio(np.bincount(index, values, bins), cases) for values in (probability, outcome))
+
+
+def _ets(
+    hits: np.ndarray, alarms: np.ndarray, events: np.ndarray | np.float64, cases: np.ndarray | np.float64
+) -> np.ndarray:
+    by_chance = _ratio(alarms * events, cases)
+    return _ratio(hits - by_chance, alarms + events - hits - by_chance)
+
+
+def _ordered_pairs(p: np.ndarray, event: np.ndarray, block: np.ndarray, blocks: int) -> np.ndarray:
+    """[a, b] counts the non-events of block a that lie below events of block b, ties as halves."""
+    pairs = np.empty((blocks, blocks))
+    for number in range(blocks):
+        calm = np.sort(p[~event & (block == number)])
+        below = np.searchsorted(calm, p[event], "left") + np.searchsorted(calm, p[event], "right")
+        pairs[number] = np.bincount(block[event], below / 2, blocks)
+    return pairs
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray | np.float64, undefined: float = np.nan) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(np.shape(top), undefined, dtype=float), where=bottom != 0)
