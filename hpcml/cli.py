@@ -38,9 +38,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     pass
 
@@ -66,9 +64,7 @@ def init(task: str, folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = P
 
 def _add_command(name: str, stages: Collection[str], summary: str) -> None:
     @app.command(name, help=summary)
-    def command(
-        experiment: ExperimentFile, out: Out = None, overrides: Overrides = None, force: Force = False
-    ) -> None:
+    def command(experiment: ExperimentFile, out: Out = None, overrides: Overrides = None, force: Force = False) -> None:
         _run(experiment, out, overrides, force, stages)
 
 
@@ -79,9 +75,7 @@ _add_command("evaluate", ["evaluate"], "Score the trained members and write thei
 _add_command("report", ["report"], "Write report.html.")
 
 
-def _run(
-    path: Path, out: Path | None, overrides: list[str] | None, force: bool, stages: Collection[str]
-) -> None:
+def _run(path: Path, out: Path | None, overrides: list[str] | None, force: bool, stages: Collection[str]) -> None:
     replicas = connect()
     experiment = replicas.on_leader(lambda: Experiment.load(path, parse_assignments(overrides or [])))
     warnings.simplefilter("ignore", MemberWarning)

@@ -32,6 +32,6 @@ def blocks(days: np.ndarray, calendar: str) -> np.ndarray:
     return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
 
-def fold_of(numbers: np.ndarray | int) -> np.ndarray:
+def fold_of(numbers: np.ndarray | list[int] | int) -> np.ndarray:
     """The fold of a block, or the one on which a member validates. Rotating spreads a trend over all folds."""
     return np.asarray(numbers) % FOLDS

@@ -25,10 +25,8 @@ class Catalogue:
             # Umlauts in a legacy encoding do no harm in columns that nobody reads.
             text = path.read_text(encoding="utf-8-sig", errors="replace")
             self.delimiter, header_line = self._find_header(text, time_column)
-            reader = csv.reader(
-                io.StringIO(text), delimiter=self.delimiter, skipinitialspace=True, strict=True
-            )
-            rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+            reader = csv.reader(io.StringIO(text), delimiter=self.delimiter, skipinitialspace=True, strict=True)
+            rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}.") from None
         except csv.Error as error:
@@ -49,9 +47,7 @@ class Catalogue:
 
     def days(self, columns: list[str], time_format: str | None, day_start: int) -> np.ndarray:
         """The day of each row, or of the middle of its start and end. `day_start` moves times, not bare dates."""
-        start, *ends = (
-            dates.parse(self._column(name), time_format, f"{self.path}, '{name}'") for name in columns
-        )
+        start, *ends = (dates.parse(self._column(name), time_format, f"{self.path}, '{name}'") for name in columns)
         end = ends[0] if ends else start
         backwards = end.time < start.time
         if backwards.any():
@@ -67,9 +63,7 @@ class Catalogue:
             text = self._column(condition.name)
             if isinstance(condition.value, str):
                 if not condition.value.isascii() and text.str.contains("\ufffd").any():
-                    raise InputError(
-                        f"{self.path}: '{condition.name}' is not UTF-8 text. Save the file as UTF-8."
-                    )
+                    raise InputError(f"{self.path}: '{condition.name}' is not UTF-8 text. Save the file as UTF-8.")
                 holds = condition.holds(text.str.casefold(), condition.value.casefold())
                 missing = (text == "") & bool(condition.value)
             else:
@@ -112,9 +106,7 @@ class Catalogue:
             raise InputError(f"{self.path} is not a UTF-8 text file. Save it as 'CSV UTF-8'.")
         candidates = [
             (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), delimiter, number)
-            for number, line in enumerate(
-                text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER], start=1
-            )
+            for number, line in enumerate(text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER], start=1)
             for delimiter in _DELIMITERS
         ]
         naming = [candidate for candidate in candidates if _key(column) in map(_key, candidate[0])]

@@ -17,9 +17,7 @@ BYTES_A_READ = 64 * 2**20
 class DailyVariable:
     """Days that lack a step are NaN. Precipitation is in mm a day; all else has its earliest file's units."""
 
-    def __init__(
-        self, name: str, layouts: list[Layout], section: Predictors | Target, day_start: int
-    ) -> None:
+    def __init__(self, name: str, layouts: list[Layout], section: Predictors | Target, day_start: int) -> None:
         self.name = name
         self.layouts = sorted(layouts, key=lambda layout: layout.seconds.min())
         first = self.layouts[0]
@@ -33,9 +31,7 @@ class DailyVariable:
         is_total = any(units.is_accumulation(layout.name, layout.attributes) for layout in self.layouts)
         self.statistic = section.statistic.get(name, "sum" if is_total else "mean")
         self._is_rain = units.is_rain(first.name, first.attributes)
-        self._is_era5_total = (
-            units.is_era5_accumulation(first.name, first.attributes) and not first.is_bounded
-        )
+        self._is_era5_total = units.is_era5_accumulation(first.name, first.attributes) and not first.is_bounded
         self.units = first.units
         if self._is_rain:
             is_daily = self.statistic == "sum" or self.steps_a_day == 1
@@ -67,9 +63,7 @@ class DailyVariable:
         slots = (wanted[:, None] * self.steps_a_day + np.arange(self.steps_a_day)).ravel()
         merged = np.full((len(slots), *self.shape), np.nan)
         seen = np.zeros(len(slots), dtype=bool)
-        for layout, own_slots, (factor, offset) in zip(
-            self.layouts, self._slots, self._conversions, strict=True
-        ):
+        for layout, own_slots, (factor, offset) in zip(self.layouts, self._slots, self._conversions, strict=True):
             steps = np.flatnonzero((slots[0] <= own_slots) & (own_slots <= slots[-1]))
             steps = steps[np.isin(own_slots[steps], slots)]
             if not len(steps):
@@ -118,9 +112,7 @@ class DailyVariable:
     def _find_step(self) -> int:
         """The time step that all files share. A day is the longest."""
         times = [np.unique(layout.seconds) for layout in self.layouts]
-        steps = {
-            int(np.diff(t).min()): layout for t, layout in zip(times, self.layouts, strict=True) if len(t) > 1
-        }
+        steps = {int(np.diff(t).min()): layout for t, layout in zip(times, self.layouts, strict=True) if len(t) > 1}
         joined = np.unique(np.concatenate(times))
         step = min(steps) if steps else int(np.diff(joined, prepend=joined[0] - DAY).min())
         if step >= 28 * DAY or (step < DAY and DAY % step):
@@ -138,9 +130,7 @@ class DailyVariable:
         first = self.layouts[0]
         for layout in self.layouts[1:]:
             if layout.calendar != first.calendar:
-                raise InputError(
-                    f"{layout.path} has the calendar {layout.calendar}, {first.path} {first.calendar}."
-                )
+                raise InputError(f"{layout.path} has the calendar {layout.calendar}, {first.path} {first.calendar}.")
             if not same_grid(first, layout):
                 raise InputError(f"'{self.name}' is on different grids in {first.path} and {layout.path}.")
 
@@ -161,9 +151,7 @@ class DailyVariable:
         hour = (np.flatnonzero(follows) + 1) % 24
         noise = 1e-3 * np.nanmax(np.abs(hourly), initial=0)
         falls, rises = (change < -noise).any(axis=1), (change > noise).any(axis=1)
-        restart = (
-            self._slots[0][0] + 1 - self.layouts[0].seconds[0] // HOUR
-        ) % 24  # the step that ends at 01 UTC
+        restart = (self._slots[0][0] + 1 - self.layouts[0].seconds[0] // HOUR) % 24  # the step that ends at 01 UTC
         if falls.sum() >= 2 and (hour[falls] == restart).all() and rises.sum() > 6 * falls.sum():
             raise InputError(
                 f"'{self.name}' only ever falls at 01 UTC, so it is a running total, as in ERA5-Land, and its "
@@ -192,9 +180,7 @@ def open_variables(
             available |= dict.fromkeys(present)
             for name in names:
                 # The letter case differs between producers, but WRF and others use it to tell variables apart.
-                for match in (
-                    [name] if name in present else [key for key in present if key.lower() == name.lower()]
-                ):
+                for match in [name] if name in present else [key for key in present if key.lower() == name.lower()]:
                     layouts[name].append(netcdf.locate(path, dataset, *present[match], section.region))
     for name in names:
         if not layouts[name]:

@@ -23,9 +23,7 @@ def calendar_name(name: str) -> str:
 
 def to_seconds(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
     """A CF time coordinate as seconds since 1970, rounded to the minute, since floats miss whole hours."""
-    zero, one = cftime.date2num(
-        cftime.num2date([0, 1], units, calendar), "seconds since 1970-01-01", calendar
-    )
+    zero, one = cftime.date2num(cftime.num2date([0, 1], units, calendar), "seconds since 1970-01-01", calendar)
     return np.rint((zero + values.astype(np.float64) * (one - zero)) / 60).astype(np.int64) * 60
 
 
@@ -43,9 +41,7 @@ def within(period: periods.Period, calendar: str) -> np.ndarray:
     """All days of a period, rising."""
     found = []
     for first, last in periods.bounds(period):
-        new_years = [
-            cftime.datetime(year, 1, 1, calendar=calendar) for year in (first // 10000, last // 10000 + 1)
-        ]
+        new_years = [cftime.datetime(year, 1, 1, calendar=calendar) for year in (first // 10000, last // 10000 + 1)]
         days = np.arange(*cftime.date2num(new_years, DAY_UNITS, calendar))
         stamp = stamps(days, calendar)
         found.append(days[(first <= stamp) & (stamp <= last)])

@@ -35,13 +35,19 @@ def covers(lat: np.ndarray, lon: np.ndarray, region: Region) -> bool:
     """Whether cut axes lack no row or column that their spacing would put in the box."""
     if not (len(lat) and len(lon)):
         return False
-    spans = ((lat, *sorted(region.lat)), (_east_of(region.lon[0], lon), 0, _width(region)))
-    return all(
-        len(axis) == 1
-        or max(axis[0] - low, high - axis[-1]) < np.diff(axis).max() - TOLERANCE
-        or (high - low == 360 and len(axis) * np.diff(axis).max() > 360 - TOLERANCE)
-        for axis, low, high in spans
+    width = _width(region)
+    around_the_globe = width == 360 and _fills(np.append(lon, lon[0] + 360), lon[0], lon[0] + 360)
+    return _fills(lat, min(region.lat), max(region.lat)) and (
+        around_the_globe or _fills(_east_of(region.lon[0], lon), 0, width)
     )
+
+
+def _fills(axis: np.ndarray, low: float, high: float) -> bool:
+    if len(axis) == 1:
+        return True
+    gaps = np.diff(axis)
+    has_hole = gaps.max() > min(90, 10 * np.median(gaps))  # as where a box runs round the far side of the globe
+    return axis[0] - low < gaps[0] - TOLERANCE and high - axis[-1] < gaps[-1] - TOLERANCE and not has_hole
 
 
 def resize(fields: np.ndarray, size: int) -> np.ndarray:

@@ -20,9 +20,7 @@ def of(x: np.ndarray) -> Moments:
 
 
 def merge(pieces: list[Moments]) -> Moments:
-    count, mean, std, low, high = (
-        np.array([p[key] for p in pieces]) for key in ("count", "mean", "std", "min", "max")
-    )
+    count, mean, std, low, high = (np.array([p[key] for p in pieces]) for key in ("count", "mean", "std", "min", "max"))
     overall = np.average(mean, axis=0, weights=count)
     variance = np.average(std**2 + (mean - overall) ** 2, axis=0, weights=count)
     return {

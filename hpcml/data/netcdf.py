@@ -89,9 +89,7 @@ def check_whole(path: Path, dataset: xr.Dataset) -> None:
     """The library reads the missing end of a truncated NetCDF-3 file as zeros."""
     with path.open("rb") as file:
         is_classic = file.read(3) == b"CDF"
-    stored = sum(
-        v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values()
-    )
+    stored = sum(v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values())
     if is_classic and path.stat().st_size < stored:
         raise InputError(f"{path} is truncated: it has {path.stat().st_size} bytes of at least {stored}.")
 
@@ -109,9 +107,7 @@ def variables_in(dataset: xr.Dataset) -> dict[str, tuple[str, dict[str, int]]]:
     return found
 
 
-def locate(
-    path: Path, dataset: xr.Dataset, name: str, level: dict[str, int], region: Region | None
-) -> Layout:
+def locate(path: Path, dataset: xr.Dataset, name: str, level: dict[str, int], region: Region | None) -> Layout:
     array = dataset[name].isel(level)
     time_dimension, calendar, seconds, is_bounded = _times(path, dataset, array)
     lat, lon = _geographic(array, "latitude"), _geographic(array, "longitude")
@@ -133,9 +129,7 @@ def locate(
     else:
         space = {str(d): np.arange(array.sizes[d]) for d in array.dims if d in (*horizontal, *extra)}
         if region and (lat is None or lon is None):
-            raise InputError(
-                f"{path}: '{name}' has no latitude and longitude, so no region can be cut from it."
-            )
+            raise InputError(f"{path}: '{name}' has no latitude and longitude, so no region can be cut from it.")
         if region and lat is not None and lon is not None:
             points = (axis.transpose(*space).values for axis in xr.broadcast(lat, lon))
             outside = ~grids.inside(next(points), next(points), region)
@@ -170,19 +164,13 @@ def extent(lat: Any, lon: Any) -> str:
 
 
 def _times(path: Path, dataset: xr.Dataset, array: xr.DataArray) -> tuple[str, str, np.ndarray, bool]:
-    axes = [
-        axis for axis in array.coords.values() if axis.ndim == 1 and " since " in str(axis.attrs.get("units"))
-    ]
+    axes = [axis for axis in array.coords.values() if axis.ndim == 1 and " since " in str(axis.attrs.get("units"))]
     if not axes or not axes[0].size:
         raise InputError(f"{path}: '{array.name}' has no time axis with units like 'hours since 1970-01-01'.")
     # A forecast also has the time of its start.
-    time = min(
-        axes, key=lambda axis: (axis.attrs.get("standard_name") != "time", axis.name not in array.dims)
-    )
+    time = min(axes, key=lambda axis: (axis.attrs.get("standard_name") != "time", axis.name not in array.dims))
     bounds = dataset.variables.get(time.attrs.get("bounds", ""))
-    values = (
-        time.values if bounds is None else bounds.transpose(*time.dims, ...).values.mean(axis=1, dtype="f8")
-    )
+    values = time.values if bounds is None else bounds.transpose(*time.dims, ...).values.mean(axis=1, dtype="f8")
     calendar = str(time.attrs.get("calendar", "standard")).lower()
     try:
         if not np.isfinite(values).all():

@@ -18,9 +18,7 @@ class PredictorSource:
         first = next(iter(self.variables.values()))
         where = f"{first.layouts[0].path}: '{first.name}'"
         if first.grid is None:
-            raise InputError(
-                f"{where} has no latitude and longitude axes. Regrid it, as with 'cdo remapbil'."
-            )
+            raise InputError(f"{where} has no latitude and longitude axes. Regrid it, as with 'cdo remapbil'.")
         if section.region and not grids.covers(*first.grid, section.region):
             raise InputError(
                 f"{where} does not cover predictors.region ({section.region}; lon runs from west to east). "

@@ -40,9 +40,7 @@ def conversion(source: str, target: str) -> tuple[float, float] | None:
 
 
 def is_rain(name: str, attributes: Mapping[str, Any]) -> bool:
-    return name.lower() in _RAIN_NAMES or bool(
-        _RAIN_STANDARD_NAME.fullmatch(attributes.get("standard_name", ""))
-    )
+    return name.lower() in _RAIN_NAMES or bool(_RAIN_STANDARD_NAME.fullmatch(attributes.get("standard_name", "")))
 
 
 def rain_factor(units: str, where: str) -> tuple[float, bool]:
@@ -58,9 +56,7 @@ def rain_factor(units: str, where: str) -> tuple[float, bool]:
     for target, is_amount in (("mm", True), ("kg m-2", True), (RAIN_UNITS, False), ("kg m-2 day-1", False)):
         if found := conversion(units, target):
             return found[0], is_amount
-    raise InputError(
-        f"{where} is precipitation, but its units '{units}' are no depth, mass or rate of water."
-    )
+    raise InputError(f"{where} is precipitation, but its units '{units}' are no depth, mass or rate of water.")
 
 
 def is_accumulation(name: str, attributes: Mapping[str, Any]) -> bool:

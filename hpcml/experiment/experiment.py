@@ -46,9 +46,7 @@ class Experiment(Section):
             raise InputError(f"{path}: {error}") from None
 
     @classmethod
-    def from_dict(
-        cls, settings: Mapping[str, Any], folder: str | Path = ".", name: str = "experiment"
-    ) -> Self:
+    def from_dict(cls, settings: Mapping[str, Any], folder: str | Path = ".", name: str = "experiment") -> Self:
         """From the tables of an experiment file, with paths relative to `folder`."""
         try:
             check_task(settings.get("task", "events"))  # another task's keys would bury this cause
@@ -72,9 +70,7 @@ class Experiment(Section):
         settings = self.model_dump(exclude_none=True, exclude={"train": set(Tuning.model_fields)})
         models = self.trained_models
         settings["train"]["models"] = [model.name for model in models]
-        settings["models"] = {
-            m.name: {"base": m.base, "variables": m.variables, **m.settings} for m in models
-        }
+        settings["models"] = {m.name: {"base": m.base, "variables": m.variables, **m.settings} for m in models}
         return tomli_w.dumps(settings)
 
     @field_validator("task")
@@ -95,9 +91,7 @@ class Experiment(Section):
                 escaped = Path(glob.escape(str(folder)))
                 paths = {"files": [str(escaped / Path(name).expanduser()) for name in section.files]}
                 return section.model_copy(update=paths)
-            return section.model_copy(
-                update={"catalogue": str(folder / Path(section.catalogue).expanduser())}
-            )
+            return section.model_copy(update={"catalogue": str(folder / Path(section.catalogue).expanduser())})
 
         scenarios = {name: anchor(scenario) for name, scenario in self.scenarios.items()}
         return self.model_copy(

@@ -28,9 +28,7 @@ def densenet(channels: int) -> nn.Module:
             layers += [_preactivated(width, width, 1), nn.AvgPool2d(2)]
         layers += [DenseLayer(width + GROWTH * index) for index in range(LAYERS_A_BLOCK)]
         width += GROWTH * LAYERS_A_BLOCK
-    return classifier(
-        *layers, nn.BatchNorm2d(width), nn.ReLU(inplace=True), GlobalMean(), nn.Linear(width, CLASSES)
-    )
+    return classifier(*layers, nn.BatchNorm2d(width), nn.ReLU(inplace=True), GlobalMean(), nn.Linear(width, CLASSES))
 
 
 def _preactivated(inputs: int, width: int, kernel: int) -> nn.Module:

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold
 from sklearn.svm import l1_min_c
 
+_FOLDS = 5
 # liblinear penalises the intercept; a large constant feature makes that negligible.
 _INTERCEPT_SCALING = 100.0
 # Multiples of the smallest C that leaves any weight above zero.
@@ -18,11 +18,13 @@ def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int) -> dict[
     x = x - centre
     candidates = l1_min_c(x, y, loss="log", fit_intercept=False) * _C_FACTORS
     losses = np.zeros(len(candidates))
-    for train, held in GroupKFold(min(5, len(np.unique(blocks)))).split(x, groups=blocks):
-        if np.ptp(y[train]) == 0:
+    fold = np.unique(blocks, return_inverse=True)[1] % _FOLDS
+    for held in (fold == number for number in np.unique(fold)):
+        train = ~held
+        if len(np.unique(y[train])) < 2:
             continue
         for index, c in enumerate(candidates):
-            logits = _solve(x[train], y[train], c * len(x) / len(train), seed).decision_function(x[held])
+            logits = _solve(x[train], y[train], c / train.mean(), seed).decision_function(x[held])
             losses[index] += np.logaddexp(0, np.where(y[held] == 1, -logits, logits)).sum()
     # Where the classes are unbalanced, the strongest penalties can still leave every weight at zero.
     for c in candidates[np.argsort(losses, kind="stable")]:

@@ -11,9 +11,7 @@ __all__ = ["fit", "predict"]
 MAX_ITERATIONS = 200
 
 
-def fit(
-    x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float
-) -> dict[str, np.ndarray]:
+def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float) -> dict[str, np.ndarray]:
     """Minimise sum (y - sigmoid(b + w.x))^2 + penalty * V * |w|^2 from zero, V being the total variance."""
     scale = 1 / np.sqrt(x.var(axis=0).sum() or 1)
     x = x * scale
@@ -27,7 +25,5 @@ def fit(
         return error @ error + penalty * weight @ weight, gradient
 
     start = np.zeros(x.shape[1] + 1)
-    best = minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS}
-    ).x
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS}).x
     return {"weight": best[:-1] * scale, "bias": best[-1:]}

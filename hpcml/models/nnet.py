@@ -11,9 +11,7 @@ NETS = 20
 HIDDEN = (7, 3)
 
 
-def fit(
-    x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float
-) -> dict[str, np.ndarray]:
+def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float) -> dict[str, np.ndarray]:
     """Each layer's weights and biases, stacked over the nets. `penalty` is scikit-learn's L2 `alpha`."""
     # With unit total variance, one penalty suits any number of features.
     scale = 1 / np.sqrt(x.var(axis=0).sum() or 1)

@@ -18,7 +18,7 @@ def max_pool(window: int = 3, stride: int = 2) -> nn.Module:
 
 
 def classifier(*layers: nn.Module) -> nn.Sequential:
-    """The layers in sequence, He-initialised, with a small last layer so that training starts near 50%."""
+    """The layers in sequence, He-initialised, with a small last layer so that outputs start near its bias."""
     network = nn.Sequential(*layers)
     weighted = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     for layer in weighted:

@@ -65,9 +65,7 @@ MODELS: dict[str, dict[str, Row]] = {
         "lenet": _network("small:lenet", 28, 1, _paper(100, 1000), batch=32, steps=500),
         "cifar": _network("small:cifar", 32, 1, _paper(10, 1000, dense_decay=250.0), batch=32, steps=500),
         "alexnet": _network("alexnet:alexnet", 227, 60, _paper(50, 500), batch=32, steps=500, lr=1e-4),
-        "allcnn": _network(
-            "allcnn:allcnn", 32, 5, _paper(100, 1000, lr=1.7e-3, power=0.5), batch=32, steps=500
-        ),
+        "allcnn": _network("allcnn:allcnn", 32, 5, _paper(100, 1000, lr=1.7e-3, power=0.5), batch=32, steps=500),
         "resnet": _network("resnet:resnet", 32, 3, _paper(100, 100), batch=32, steps=500),
         "densenet": _network("densenet:densenet", 32, 30, _paper(10, 500), batch=16, steps=500),
         "googlenet": _network("googlenet:googlenet", 224, 70, _paper(10, 500), batch=16, steps=500),

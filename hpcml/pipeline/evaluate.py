@@ -75,7 +75,7 @@ class Evaluate:
                 "Without validation, thresholds come from the training days, and there is no ranking or blend."
             )
         else:
-            folds = {name: len(set(blocks.fold_of(list(members)))) for name, members in outputs.items()}
+            folds = {name: len(set(blocks.fold_of([*members]))) for name, members in outputs.items()}
             for count in sorted(set(folds.values()) - {blocks.FOLDS}):
                 names = ", ".join(name for name in folds if folds[name] == count)
                 notes.append(
@@ -87,9 +87,7 @@ class Evaluate:
                 f"The test intervals resample only {test_blocks} blocks of days, so they tend to be too narrow."
             )
         if experiment.scenarios:
-            notes.append(
-                f"This version does not apply scenarios; not used: {', '.join(experiment.scenarios)}."
-            )
+            notes.append(f"This version does not apply scenarios; not used: {', '.join(experiment.scenarios)}.")
         return notes
 
 

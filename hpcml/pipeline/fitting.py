@@ -89,7 +89,7 @@ def network(assignment: Assignment, seat: Seat) -> Fit:
 
     training = _set_up(assignment, seat)
     trainer, steps, path = training.trainer, assignment.model.settings["steps"], assignment.files.checkpoint
-    history = _resume(training, path) if path.exists() else {"attempts": [], "seconds": 0.0}
+    history: dict[str, Any] = _resume(training, path) if path.exists() else {"attempts": [], "seconds": 0.0}
     if trainer.state.step:
         seat.progress.note(f"{assignment.name}: resuming after step {trainer.state.step}")
     card = {"gpu": torch.cuda.get_device_name(trainer.device)} if trainer.device.type == "cuda" else {}
@@ -101,15 +101,10 @@ def network(assignment: Assignment, seat: Seat) -> Fit:
     for state in training.run():
         seat.progress.advance(assignment.name, state.step, steps, _losses(state.curve))
         # The state is the same on every rank, so the leader saves without asking the others.
-        if (
-            seat.replicas.is_leader
-            and time.monotonic() - saved >= assignment.job.experiment.train.checkpoint_seconds
-        ):
+        if seat.replicas.is_leader and time.monotonic() - saved >= assignment.job.experiment.train.checkpoint_seconds:
             seconds = history["seconds"] + time.monotonic() - started
             with atomic.writing(path) as temporary:
-                torch.save(
-                    {"trainer": trainer.state_dict(), "attempts": attempts, "seconds": seconds}, temporary
-                )
+                torch.save({"trainer": trainer.state_dict(), "attempts": attempts, "seconds": seconds}, temporary)
             saved = time.monotonic()
 
     state = trainer.state
@@ -140,12 +135,11 @@ def _set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
     device = devices.open_device(seat.resources.gpu, seat.resources.threads)
     precision = devices.precision_for(job.experiment.train.precision, devices.capability(device))
     torch.manual_seed(seed)
-    module = devices.prepare(
-        pkgutil.resolve_name(model.row.code)(len(model.variables)), device, precision, seat.replicas
-    )
+    module = pkgutil.resolve_name(model.row.code)(len(model.variables))
     objective, chosen = job.task.objective(model, assignment.shards.y[rows], seed)
+    objective.initialise(module)
     return SupervisedTraining(
-        module,
+        devices.prepare(module, device, precision, seat.replicas),
         objective,
         model.settings,
         _samples(assignment, device, seat.resources.cache_bytes),
@@ -181,9 +175,7 @@ def _resume(training: SupervisedTraining, path: Path) -> dict[str, Any]:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         training.trainer.load_state_dict(saved.pop("trainer"))
     except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError):
-        raise InputError(
-            f"the checkpoint {path} is damaged. Delete it to train this member from the start."
-        ) from None
+        raise InputError(f"the checkpoint {path} is damaged. Delete it to train this member from the start.") from None
     return saved
 
 

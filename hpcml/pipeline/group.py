@@ -10,9 +10,7 @@ from hpcml.pipeline.worker import Seat, complete, work
 from hpcml.training.replicas import Replicas
 
 
-def train(
-    job: Job, members: Sequence[Member], replicas: Replicas, progress: Progress, own_progress: Progress
-) -> None:
+def train(job: Job, members: Sequence[Member], replicas: Replicas, progress: Progress, own_progress: Progress) -> None:
     """All ranks train each network together. Shallow members cannot be split, so each rank takes its own."""
     networks = [member for member in members if member.model.row.is_network]
     if replicas.on_leader(lambda: not all(member.is_settled() for member in networks)):

@@ -55,9 +55,7 @@ def _data_settings(experiment: Experiment) -> Recipe:
 def _stale_products(job: Job) -> list[str]:
     if changes := Preprocess(job).stale_changes():
         return [f"the shards, and so every member: {'; '.join(changes)}"]
-    by_model = {
-        member.model.name: changes for member in members_of(job) if (changes := member.stale_changes())
-    }
+    by_model = {member.model.name: changes for member in members_of(job) if (changes := member.stale_changes())}
     return [f"members of {name}: {'; '.join(changes)}" for name, changes in by_model.items()]
 
 
@@ -67,6 +65,4 @@ def _check_batches(experiment: Experiment, ranks: int) -> None:
     ranks = max(ranks, experiment.train.ranks)
     for model in experiment.trained_models:
         if model.settings.get("batch", ranks) < ranks:
-            raise InputError(
-                f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks."
-            )
+            raise InputError(f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks.")

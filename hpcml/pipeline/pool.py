@@ -32,9 +32,7 @@ def train(job: Job, members: Sequence[Member], progress: Progress) -> None:
         for member, earlier in before.items():
             holder = member.claim.holder()
             if holder and holder != earlier and holder.is_gone() and not member.is_settled():
-                cause = (
-                    f"its process died (exit status {max(statuses, key=abs)}), perhaps for lack of memory."
-                )
+                cause = f"its process died (exit status {max(statuses, key=abs)}), perhaps for lack of memory."
                 member.fail(cause, Seat(progress))
         if any(statuses) and not any(member.is_settled() for member in free):
             raise InputError("the training processes could not start; the cause is printed above.")
@@ -56,9 +54,7 @@ def _commands(job: Job, free: list[Member], scratch: Path, progress: Progress) -
 
     wanted = {"all": len(free), "networks": networks, "shallow": len(free) - networks}
     everyone = placement.pool(job.experiment)
-    seats = [
-        seat for kind, most in wanted.items() for seat in [s for s in everyone if s.takes == kind][:most]
-    ]
+    seats = [seat for kind, most in wanted.items() for seat in [s for s in everyone if s.takes == kind][:most]]
     orders.write_bytes(pickle.dumps((job, Holder.this_process(), seats)))
     gpus = sum(seat.gpu is not None for seat in seats)
     progress.note(
@@ -69,9 +65,7 @@ def _commands(job: Job, free: list[Member], scratch: Path, progress: Progress) -
 
 def _run(commands: list[list[str]], progress: Progress) -> list[int]:
     environment = {key: value for key, value in os.environ.items() if not key.startswith(_RANK_VARIABLES)}
-    environment["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [_package_parent(), environment.get("PYTHONPATH")])
-    )
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_package_parent(), environment.get("PYTHONPATH")]))
     # Idle pools of BLAS threads would spin on the other workers' cores. Torch's threads are set apart.
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()

@@ -116,9 +116,7 @@ class Preprocess:
             **sources.predictors.describe(),
             "target": sources.target.description,
             "splits": account,
-            "statistics": moments.merge(
-                [summaries[p.number]["moments"] for p in filled if p.split == "train"]
-            ),
+            "statistics": moments.merge([summaries[p.number]["moments"] for p in filled if p.split == "train"]),
             "parts": [
                 {"file": shards.part_name(p.number), "split": p.split, "samples": int(kept[p.number].sum())}
                 for p in filled
@@ -163,9 +161,7 @@ class Preprocess:
             present = wanted[split][predictors.has(wanted[split])]
             absent[split] = len(wanted[split]) - len(present)
             if not len(present):
-                raise InputError(
-                    f"{self._period(split)} has no day in the predictor files: {predictors.spans()}."
-                )
+                raise InputError(f"{self._period(split)} has no day in the predictor files: {predictors.spans()}.")
             interruptions = np.flatnonzero(np.diff(np.searchsorted(wanted[other], present))) + 1
             for stretch in np.split(present, interruptions):
                 pieces += [(split, piece) for piece in np.split(stretch, range(length, len(stretch), length))]

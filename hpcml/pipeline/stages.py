@@ -11,15 +11,13 @@ from hpcml.pipeline.member import Member, members_of
 from hpcml.pipeline.plan import plan
 from hpcml.pipeline.preprocess import Preprocess
 from hpcml.pipeline.progress import Log, showing
-from hpcml.pipeline.worker import Seat, Unit, complete
+from hpcml.pipeline.worker import Seat, complete
 from hpcml.store import atomic
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import connect
 
 
-def execute(
-    experiment: Experiment, folder: RunFolder, stages: Collection[str], force: bool
-) -> dict[str, str]:
+def execute(experiment: Experiment, folder: RunFolder, stages: Collection[str], force: bool) -> dict[str, str]:
     """Do the stages, and the quick ones that they rest on; only "train" trains. Returns the members' failures."""
     replicas = connect()
     scores = "evaluate" in stages or "report" in stages
@@ -37,8 +35,9 @@ def execute(
             pool.train(job, members, progress)
 
         if scores:
-            closing: list[Unit] = [Evaluate(job, members), *([Report(folder)] if "report" in stages else [])]
-            replicas.on_leader(lambda: [complete([unit], Seat(progress)) for unit in closing])
+            replicas.on_leader(lambda: complete([Evaluate(job, members)], Seat(progress)))
+        if "report" in stages:
+            replicas.on_leader(lambda: complete([Report(folder)], Seat(progress)))
         return replicas.on_leader(lambda: {m.name: cause for m in members if (cause := m.failure())})
 
 

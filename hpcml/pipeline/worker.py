@@ -59,9 +59,7 @@ def wait_for_free(units: Sequence[U], progress: Progress) -> list[U]:
     announced = None
     while units := [unit for unit in units if not unit.is_settled()]:
         holders = [unit.claim.holder() for unit in units]
-        if free := [
-            unit for unit, holder in zip(units, holders, strict=True) if not holder or holder.is_gone()
-        ]:
+        if free := [unit for unit, holder in zip(units, holders, strict=True) if not holder or holder.is_gone()]:
             return free
         if holders[0] and holders[0] != announced:
             announced = holders[0]

@@ -27,15 +27,11 @@ def learning_curves(models: Mapping[str, Sequence[Curve]]) -> Figure:
             if curve.validation is not None:
                 panel.plot(curve.steps, curve.validation, color=ORANGE, linewidth=0.8, alpha=0.7)
                 kept = curve.steps == curve.kept_step
-                panel.plot(
-                    curve.steps[kept], curve.validation[kept], "o", color="black", markersize=3, zorder=3
-                )
+                panel.plot(curve.steps[kept], curve.validation[kept], "o", color="black", markersize=3, zorder=3)
                 losses.append(curve.validation)
         # One early spike would flatten all the rest.
         everything = np.concatenate(losses)
-        panel.set(
-            xlim=(0, None), ylim=(0, 1.05 * min(everything.max(), 2 * np.percentile(everything, 80)) or 1)
-        )
+        panel.set(xlim=(0, None), ylim=(0, 1.05 * min(everything.max(), 2 * np.percentile(everything, 80)) or 1))
     keys = {"training": Line2D([], [], color=BLUE)}
     if any(curve.validation is not None for curves in models.values() for curve in curves):
         keys["validation"] = Line2D([], [], color=ORANGE)

@@ -31,9 +31,7 @@ def render(folder: RunFolder) -> str:
     }
     figures = task.figures({name: xr.load_dataset(folder.predictions(name)) for name in models})
     if curves := _curves(folder, {name: results["members"].get(name, []) for name in models}):
-        caption = (
-            "One line for each member. The training loss is the mean since the point before, with dropout on."
-        )
+        caption = "One line for each member. The training loss is the mean since the point before, with dropout on."
         figures.insert(0, ("Learning curves", caption, learning_curves(curves)))
 
     environment = jinja2.Environment(

@@ -13,7 +13,6 @@ def read_scores(folder: RunFolder) -> pd.DataFrame:
         dtype={"model": str, "member": str},
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
 
 

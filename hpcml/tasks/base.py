@@ -63,9 +63,7 @@ class Task(Protocol):
     def objective(self, model: Model, y: np.ndarray, seed: int) -> tuple[Objective, np.ndarray]:
         """A network's objective, and the indices into `y` to train on, with repeats if it oversamples."""
 
-    def fit_shallow(
-        self, model: Model, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, seed: int
-    ) -> Arrays: ...
+    def fit_shallow(self, model: Model, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, seed: int) -> Arrays: ...
 
     def predict_shallow(self, model: Model, arrays: Arrays, x: np.ndarray) -> np.ndarray: ...
 

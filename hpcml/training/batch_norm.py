@@ -24,18 +24,19 @@ class SharedBatchNorm(nn.BatchNorm2d):
 
     def __init__(self, layer: nn.BatchNorm2d, replicas: Replicas) -> None:
         super().__init__(layer.num_features, layer.eps, layer.momentum)
-        self.load_state_dict(layer.state_dict())
+        self.load_state_dict(layer.state_dict(keep_vars=True), assign=True)
         self.replicas = replicas
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
+        precise = x.to(self.weight.dtype)
         with torch.no_grad():
-            count, mean, variance = self._statistics(x.float())
+            count, mean, variance = self._statistics(precise)
             self.running_mean.lerp_(mean, self.momentum)
             self.running_var.lerp_(variance * count / (count - 1), self.momentum)
             self.num_batches_tracked += 1
-        return _Normalise.apply(x.float(), self.weight, self.bias, count, mean, variance, self).to(x.dtype)
+        return _Normalise.apply(precise, self.weight, self.bias, count, mean, variance, self).to(x.dtype)
 
     def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean, variance = torch.batch_norm_update_stats(x, None, None, 0)
@@ -44,7 +45,7 @@ class SharedBatchNorm(nn.BatchNorm2d):
         sums = torch.stack([torch.ones_like(mean), mean, variance + mean**2]) * (x.numel() // x.shape[1])
         self.replicas.sum_(sums)
         count, mean, mean_square = sums[0], sums[1] / sums[0], sums[2] / sums[0]
-        return count.float(), mean.float(), (mean_square - mean**2).clamp(min=0).float()
+        return count.to(x.dtype), mean.to(x.dtype), (mean_square - mean**2).clamp(min=0).to(x.dtype)
 
 
 class _Normalise(torch.autograd.Function):

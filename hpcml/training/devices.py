@@ -42,9 +42,7 @@ def capability(device: torch.device) -> tuple[int, int] | None:
 
 def seed_generator(device: torch.device, seed: int) -> None:
     """Like `torch.manual_seed` for one device, and quick enough to call at every step."""
-    generator = (
-        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    )
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
     generator.manual_seed(seed)
 
 
@@ -69,11 +67,7 @@ def _freeze_idle_biases(network: nn.Module) -> None:
     """Batch norm cancels the bias before it, whose gradient is then rounding noise that Adam would amplify."""
     for parent in network.modules():
         for layer, following in pairwise(parent) if isinstance(parent, nn.Sequential) else ():
-            if (
-                isinstance(layer, nn.Conv2d)
-                and isinstance(following, nn.BatchNorm2d)
-                and layer.bias is not None
-            ):
+            if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d) and layer.bias is not None:
                 layer.bias.requires_grad_(False)
 
 

@@ -77,9 +77,7 @@ class Trainer:
             yield state
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(
-            self.device.type, devices.DTYPES[self.precision], enabled=self.precision != "fp32"
-        )
+        return torch.autocast(self.device.type, devices.DTYPES[self.precision], enabled=self.precision != "fp32")
 
     def _step(self, phase: Phase, x: Tensor, y: Tensor) -> None:
         """Nothing here waits for the device."""
@@ -126,9 +124,7 @@ class Trainer:
             state.checks_since_best += 1
             if point["validation"] < state.best_loss:
                 state.best_loss, state.best_step, state.checks_since_best = point["validation"], state.step, 0
-                state.best_weights = {
-                    name: value.clone() for name, value in self.network.state_dict().items()
-                }
+                state.best_weights = {name: value.clone() for name, value in self.network.state_dict().items()}
 
     def _end_phase(self) -> None:
         state = self.state

@@ -105,9 +105,7 @@ class TorchGroup(Replicas):
 
     def start_backend(self, wanted: str) -> None:
         if wanted == "horovod":
-            raise InputError(
-                "train.backend is 'horovod', which needs mpirun, horovodrun or srun, not torchrun."
-            )
+            raise InputError("train.backend is 'horovod', which needs mpirun, horovodrun or srun, not torchrun.")
 
     def sum_(self, tensor: "Tensor") -> None:
         _torch_sum(tensor)
@@ -124,9 +122,7 @@ class MpiGroup(Replicas):
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise InputError(
-                f"ranks of an MPI launch need mpi4py ({error}). Run: pip install mpi4py"
-            ) from None
+            raise InputError(f"ranks of an MPI launch need mpi4py ({error}). Run: pip install mpi4py") from None
         self._world = MPI.COMM_WORLD
         self.rank, self.size = self._world.rank, self._world.size
         if self.size < launched:

@@ -21,6 +21,8 @@ FEWEST_CHECKS = 5
 class Objective(Protocol):
     """What a task makes of a network's outputs. Losses have one value for each sample."""
 
+    def initialise(self, network: nn.Module) -> None: ...
+
     def training_loss(self, outputs: Tensor, y: Tensor) -> Tensor: ...
 
     def validation_loss(self, outputs: Tensor, y: Tensor) -> Tensor: ...
@@ -62,15 +64,11 @@ class SupervisedTraining:
         def validate() -> float:
             return float(self._apply(objective.validation_loss, validation_rows).mean())
 
-        update = Update(
-            loss, adam(network, settings), lambda done: settings["lr"] * (1 - done) ** settings["power"]
-        )
+        update = Update(loss, adam(network, settings), lambda done: settings["lr"] * (1 - done) ** settings["power"])
         # About once an epoch, at which validation costs under a tenth of the training.
         epoch = len(training_rows) / self.batch
         check_every = math.ceil(min(max(epoch, steps / MOST_CHECKS), steps / FEWEST_CHECKS))
-        phase = Phase(
-            steps, [update], check_every, validate if len(validation_rows) else None, settings["patience"]
-        )
+        phase = Phase(steps, [update], check_every, validate if len(validation_rows) else None, settings["patience"])
         self.trainer = Trainer(network, [phase], replicas, precision, seed)
 
     def run(self) -> Iterator[State]:

@@ -22,9 +22,7 @@ def blend_weights(predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def cross_fit(
-    groups: np.ndarray, fit_and_apply: Callable[[np.ndarray, np.ndarray], np.ndarray | float]
-) -> np.ndarray:
+def cross_fit(groups: np.ndarray, fit_and_apply: Callable[[np.ndarray, np.ndarray], np.ndarray | float]) -> np.ndarray:
     """For each group, `fit_and_apply(others, group)` on two masks; the results joined, one for each case."""
     result = np.full(len(groups), np.nan)
     for group in np.unique(groups):

@@ -41,9 +41,7 @@ def score(
     p, event = probability[known].astype(float), outcome[known] == 1
     names, block = np.unique(blocks[known], return_inverse=True)
     # The first row is the sample itself. Scores come from sums per block, so a draw costs next to nothing.
-    counts = np.vstack(
-        [np.ones(len(names)), *([bootstrap.block_counts(len(names))] if len(names) > 1 else [])]
-    )
+    counts = np.vstack([np.ones(len(names)), *([bootstrap.block_counts(len(names))] if len(names) > 1 else [])])
 
     def total(values: np.ndarray) -> np.ndarray:
         return counts @ np.bincount(block, values, len(names))

@@ -13,7 +13,7 @@ from hpcml.data.shards import Shards
 from hpcml.experiment import Experiment
 from hpcml.experiment.variants import Model
 from hpcml.tasks.base import Arrays, Evaluation, MemberOutput, TargetSource
-from hpcml.tasks.events import learning
+from hpcml.tasks.events.oversampling import balanced_rows
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,16 +46,20 @@ class Events:
         return f"{int(y.sum())} events"
 
     def objective(self, model: Model, y: np.ndarray, seed: int) -> tuple[Objective, np.ndarray]:
-        rows, shift = learning.balance(model, y, seed)
-        return learning.CrossEntropy(shift), rows
+        from hpcml.tasks.events.objective import CrossEntropy
 
-    def fit_shallow(
-        self, model: Model, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, seed: int
-    ) -> Arrays:
-        return learning.fit_shallow(model, x, y, blocks, seed)
+        rows = balanced_rows(model, y, seed)
+        return CrossEntropy(float(y.mean()), float(y[rows].mean())), rows
+
+    def fit_shallow(self, model: Model, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, seed: int) -> Arrays:
+        from hpcml.tasks.events import shallow
+
+        return shallow.fit(model, x, y, blocks, seed)
 
     def predict_shallow(self, model: Model, arrays: Arrays, x: np.ndarray) -> np.ndarray:
-        return learning.predict_shallow(model, arrays, x)
+        from hpcml.tasks.events import shallow
+
+        return shallow.predict(model, arrays, x)
 
     def evaluate(
         self, shards: Shards, outputs: Mapping[str, Mapping[int, MemberOutput]], is_validated: bool

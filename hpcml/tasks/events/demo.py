@@ -58,9 +58,7 @@ def _write_summer(folder: Path, year: int, shape: tuple[int, int]) -> pd.DataFra
         "cp": (hourly(rain, afternoon), {"units": "m", "GRIB_stepType": "accum"}),
         "tcw": (hourly(25 + 5 * moisture, afternoon**0.1), {"units": "kg m**-2"}),
     }
-    write_era5(
-        folder / f"synthetic_era5_{year}.nc", pd.date_range(days[0], periods=24 * len(days), freq="h"), fields
-    )
+    write_era5(folder / f"synthetic_era5_{year}.nc", pd.date_range(days[0], periods=24 * len(days), freq="h"), fields)
 
     chance = expit(5 * (np.minimum(instability, moisture).max(axis=(1, 2)) - 0.9))
     is_event = random.random(len(days)) < chance

@@ -41,16 +41,12 @@ class Evaluator:
         forecasts = {name: self._ensemble(members) for name, members in outputs.items()}
         weights = self._add_blend(forecasts) if self.is_validated and len(forecasts) > 1 else {}
         forecasts["climatology"] = Forecast(
-            *(np.full(len(r), self.base_rate) for r in (self.train_rows, self.test_rows))
+            np.full(len(self.y), self.base_rate), np.full(len(self.test_rows), self.base_rate)
         )
         thresholds = {name: self._threshold(forecast.train) for name, forecast in forecasts.items()}
-        rows = [
-            row for name in forecasts for row in self._score_model(name, forecasts[name], thresholds[name])
-        ]
+        rows = [row for name in forecasts for row in self._score_model(name, forecasts[name], thresholds[name])]
         return Evaluation(
-            pd.DataFrame(
-                rows, columns=["model", "member", "split", "variable", "metric", "value", "low", "high"]
-            ),
+            pd.DataFrame(rows, columns=["model", "member", "split", "variable", "metric", "value", "low", "high"]),
             {name: self._dataset(name, forecasts[name], thresholds[name]) for name in forecasts},
             {"base_rate": self.base_rate, "thresholds": thresholds, "blend": weights},
             self.notes,
@@ -63,18 +59,14 @@ class Evaluator:
             train = np.full(len(self.y), np.nan)
             train[np.searchsorted(self.train_rows, output.fit_rows)] = output.fit
             members[number] = Forecast(train, output.test.astype(float))
-        train = (
-            np.ma.masked_invalid([member.train for member in members.values()]).mean(axis=0).filled(np.nan)
-        )
+        train = np.ma.masked_invalid([member.train for member in members.values()]).mean(axis=0).filled(np.nan)
         return Forecast(train, np.mean([member.test for member in members.values()], axis=0), members)
 
     def _add_blend(self, forecasts: dict[str, Forecast]) -> dict[str, float]:
         train = np.array([forecast.train for forecast in forecasts.values()])
         shared = ~np.isnan(train).any(axis=0)
         if not shared.any():
-            self.notes.append(
-                "There is no blend, since the models' finished members share no validation fold."
-            )
+            self.notes.append("There is no blend, since the models' finished members share no validation fold.")
             return {}
         p, y = train[:, shared], self.y[shared]
         weights = blend_weights(p, y)
@@ -113,9 +105,7 @@ class Evaluator:
             rows += self._score(name, str(member), "test", own.test, test_threshold)
         return rows
 
-    def _score(
-        self, name: str, member: str, split: str, p: np.ndarray, threshold: float | np.ndarray
-    ) -> list[tuple]:
+    def _score(self, name: str, member: str, split: str, p: np.ndarray, threshold: float | np.ndarray) -> list[tuple]:
         y = self.shards.y[self.test_rows] if split == "test" else self.y
         scores = score(p, y, threshold=threshold, base_rate=self.base_rate, blocks=self.blocks[split])
         return [(name, member, split, VARIABLE, metric, *values) for metric, values in scores.items()]
@@ -125,7 +115,7 @@ class Evaluator:
         about = {"long_name": "probability of an event on this day", "units": "1"}
         flags = {
             "long_name": "observed event",
-            "flag_values": np.int8([0, 1]),
+            "flag_values": np.array([0, 1], "i1"),
             "flag_meanings": "no_event event",
         }
         dataset = xr.Dataset(

@@ -56,9 +56,7 @@ class ThresholdLabels:
             f"{c.name} {c.symbol} {limit:g} {self._variables[c.name].units}".strip()
             for c, limit in zip(self._conditions, self._limits, strict=True)
         )
-        self.description = (
-            f"an event is {' and '.join(spelled)} at any point; the record runs from {first.span()}"
-        )
+        self.description = f"an event is {' and '.join(spelled)} at any point; the record runs from {first.span()}"
 
     def read(self, days: np.ndarray) -> np.ndarray:
         pieces = np.split(days, range(self._days_a_read, len(days), self._days_a_read))
@@ -67,13 +65,11 @@ class ThresholdLabels:
     def _label(self, days: np.ndarray) -> np.ndarray:
         # In single precision, a stored 20.1 equals a limit of 20.1.
         values = {
-            name: variable.read(days).astype("f4").reshape(len(days), -1)
-            for name, variable in self._variables.items()
+            name: variable.read(days).astype("f4").reshape(len(days), -1) for name, variable in self._variables.items()
         }
         known = ~np.any([np.isnan(field) for field in values.values()], axis=0)
         meets = [
-            c.holds(values[c.name], np.float32(limit))
-            for c, limit in zip(self._conditions, self._limits, strict=True)
+            c.holds(values[c.name], np.float32(limit)) for c, limit in zip(self._conditions, self._limits, strict=True)
         ]
         return np.where(known.any(axis=1), (known & np.all(meets, axis=0)).any(axis=1), np.nan)
 
@@ -84,9 +80,7 @@ class ThresholdLabels:
         if own == units.RAIN_UNITS:
             conversion = units.rain_factor(given, f"target.where: '{condition.name}'")[0], 0.0
         elif not (conversion := units.conversion(given, own)):  # type: ignore[assignment]
-            raise InputError(
-                f"target.where: '{condition.name}' is in '{own}', which '{given}' cannot be converted to."
-            )
+            raise InputError(f"target.where: '{condition.name}' is in '{own}', which '{given}' cannot be converted to.")
         return float(condition.value) * conversion[0] + conversion[1]
 
 

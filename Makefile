@@ -1,0 +1,28 @@
+PYTHON ?= python3
+# For V100 cards: make TORCH=torch==2.10.0 demo
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/hpcml demo
+
+test: .venv/installed
+	$(BIN)/python -m pytest
+
+lint: .venv/installed
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[lint]'
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[bench]'
+	$(BIN)/python -m benchmarks.training
+
+.venv/installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[test]'
+	touch $@

@@ -1,0 +1,57 @@
+"""The shallow methods on images: EOF truncation, oversampling and its correction."""
+
+import importlib
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from hpcml.experiment.variants import Model
+from hpcml.models import eof
+from hpcml.tasks.base import Arrays
+from hpcml.tasks.events.oversampling import balanced_rows
+from hpcml.verify.combining import cross_fit
+
+_INNER_FOLDS = 4
+
+
+def fit(model: Model, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, seed: int) -> Arrays:
+    arrays = {}
+    if rule := model.settings.get("eofs"):
+        for channel, name in enumerate(model.variables):
+            fields = x[:, channel].reshape(len(x), -1).astype(float)
+            keep = rule[name] if isinstance(rule, dict) else rule
+            arrays[f"eof{channel}.centre"], arrays[f"eof{channel}.patterns"] = eof.fit(fields, keep)
+    method, features = importlib.import_module(model.row.code), _features(arrays, x)
+    own = {key: value for key, value in model.settings.items() if key not in ("eofs", "oversample")}
+
+    def fit_on(chosen: np.ndarray) -> Arrays:
+        rows = np.flatnonzero(chosen)[balanced_rows(model, y[chosen], seed)]
+        return method.fit(features[rows], y[rows], blocks=blocks[rows], seed=seed, **own)
+
+    def held_out(chosen: np.ndarray, held: np.ndarray) -> np.ndarray | float:
+        return method.predict(fit_on(chosen), features[held]) if np.ptp(y[chosen]) else y[chosen][0]
+
+    shift = 0.0
+    if model.settings["oversample"]:
+        # Measured, since repeats inflate a forest's odds far less than they do a regression's.
+        inflated = cross_fit(np.unique(blocks, return_inverse=True)[1] % _INNER_FOLDS, held_out)
+        shift = minimize_scalar(lambda s: (_deflate(inflated, s).mean() - y.mean()) ** 2, bounds=(-10, 10)).x
+    return arrays | fit_on(np.ones(len(y), dtype=bool)) | {"log_odds_shift": np.array([shift])}
+
+
+def predict(model: Model, arrays: Arrays, x: np.ndarray) -> np.ndarray:
+    inflated = importlib.import_module(model.row.code).predict(arrays, _features(arrays, x))
+    return _deflate(inflated, arrays["log_odds_shift"][0])
+
+
+def _deflate(probability: np.ndarray, shift: float) -> np.ndarray:
+    return probability / (probability + (1 - probability) * np.exp(shift))
+
+
+def _features(arrays: Arrays, x: np.ndarray) -> np.ndarray:
+    fields = x.reshape(*x.shape[:2], -1).astype(float)
+    if "eof0.patterns" not in arrays:
+        return fields.reshape(len(x), -1)
+    return np.hstack(
+        [(fields[:, c] - arrays[f"eof{c}.centre"]) @ arrays[f"eof{c}.patterns"] for c in range(x.shape[1])]
+    )

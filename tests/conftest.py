@@ -1,0 +1,72 @@
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import QUICK
+from hypothesis import settings
+
+import hpcml
+from hpcml.tasks.events import demo
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+os.environ["PATH"] += os.pathsep + "/usr/sbin"
+# The tests' MPI stays on loopback, and may run as root or on a single core.
+os.environ |= {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+def has_mpi():
+    return shutil.which("mpirun") and importlib.util.find_spec("mpi4py")
+
+
+NEEDS = {
+    "mpi": (has_mpi, "mpirun and mpi4py"),
+    "horovod": (lambda: has_mpi() and importlib.util.find_spec("horovod"), "Horovod (slurm/install_horovod.sh)"),
+    "slurm": (lambda: shutil.which("slurmd") and shutil.which("munged") and os.geteuid() == 0, "Slurm, and root"),
+    "cdo": (lambda: shutil.which("cdo"), "the Climate Data Operators"),
+}
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for is_there, what in (NEEDS[name] for name in marker.args):
+            if not is_there():
+                (pytest.fail if os.environ.get("HPCML_REQUIRE_ALL") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("HPCML_TEST_DATA"):
+        pytest.skip("needs real data: set HPCML_TEST_DATA to its folder (docs/development.md)")
+    return Path(os.environ["HPCML_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """An experiment file on three synthetic summers: two to train on, one to test."""
+    folder = tmp_path_factory.mktemp("small")
+    demo.write(folder, range(2001, 2004), (5, 6))
+    path = folder / "small.toml"
+    path.write_text(hpcml.Experiment.load(folder / "demo.toml", QUICK).to_toml())
+    return path
+
+
+@pytest.fixture(scope="session")
+def finished(small, tmp_path_factory):
+    """A whole run of `small`. Tests that change it take `own_run`."""
+    return hpcml.run(small, tmp_path_factory.mktemp("finished") / "run")
+
+
+@pytest.fixture
+def own_run(finished, tmp_path):
+    return Path(shutil.copytree(finished.path, tmp_path / "run"))

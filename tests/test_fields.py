@@ -1,0 +1,204 @@
+"""Reading NetCDF fields as daily values."""
+
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+from helpers import day_numbers, fields, source
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hpcml import InputError
+from hpcml.data import daily, days, grids
+from hpcml.data.predictors import PredictorSource
+from hpcml.experiment.sections import Predictors
+
+JUNE = day_numbers("2001-06-01", "2001-06-04")
+
+
+def is_missing(values):
+    return np.isnan(values).any(axis=(1, 2, 3)).tolist()
+
+
+@pytest.mark.parametrize("day_start", [0, 6, -3])
+@pytest.mark.parametrize("statistic", ["mean", "max", "min"])
+def test_a_day_is_24_hours_from_its_start(tmp_path, day_start, statistic):
+    data = fields()
+    found = source(tmp_path, data, day_start=day_start, statistic={"t": statistic}).read(JUNE)
+    hours = data["t"].values[24 + day_start : 48 + day_start]
+    np.testing.assert_allclose(found[1, 0], getattr(hours, statistic)(axis=0), rtol=1e-6)
+    assert is_missing(found) == [day_start < 0, False, False, day_start > 0]
+
+
+@pytest.mark.parametrize("attributes", [{"GRIB_stepType": "accum"}, {}], ids=["new CDS", "old CDS"])
+def test_rain_is_summed_from_01_utc_to_midnight_in_millimetres(tmp_path, attributes):
+    data = fields(name="cp", units="m", **attributes)
+    found = source(tmp_path, data, variables=["cp"]).read(JUNE)
+    np.testing.assert_allclose(found[0, 0], 1000 * data["cp"].values[1:25].sum(axis=0), rtol=1e-6)
+    assert is_missing(found) == [False, False, False, True]
+
+
+@pytest.mark.parametrize(("units", "factor"), [("kg m-2 s-1", 86400), ("mm/h", 24), ("mm d-1", 1), ("kg/m2/s", 86400)])
+def test_rain_rates_become_millimetres_a_day(tmp_path, units, factor):
+    data = fields(name="pr", units=units, freq="6h")
+    found = source(tmp_path, data, variables=["pr"]).read(JUNE)
+    np.testing.assert_allclose(found[0, 0], factor * data["pr"].values[:4].mean(axis=0), rtol=1e-6)
+
+
+def test_time_bounds_decide_the_day(tmp_path):
+    data = fields(start="2001-06-02", freq="D")
+    data["bounds"] = (("time", "end"), np.column_stack([data.time - pd.Timedelta("1D"), data.time]))
+    data.time.attrs["bounds"] = "bounds"
+    data.time.encoding["units"] = "hours since 2000-01-01"
+    np.testing.assert_allclose(source(tmp_path, data).read(JUNE)[:, 0], data["t"], rtol=1e-6)
+
+
+@given(
+    flip=st.booleans(),
+    wrap=st.booleans(),
+    rename=st.booleans(),
+    celsius=st.booleans(),
+    order=st.permutations(["time", "lat", "lon"]),
+    cut=st.integers(2, 90),
+    overlap=st.integers(0, 5),
+    bytes_a_read=st.sampled_from([1, 2**26]),
+)
+def test_harmless_changes_give_the_same_days(
+    tmp_path_factory, flip, wrap, rename, celsius, order, cut, overlap, bytes_a_read
+):
+    data = fields()
+    data["t"] += 280
+    early, late = data.isel(time=slice(cut + overlap)), data.isel(time=slice(cut, None)).transpose(*order)
+    if flip:
+        late = late.isel(lat=slice(None, None, -1), time=slice(None, None, -1))
+    if wrap:
+        late = late.assign_coords(lon=late.lon % 360).sortby("lon")
+    if celsius:
+        late["t"] = (late["t"] - 273.15).assign_attrs(units="degC")
+    if rename:
+        late = late.rename(time="valid_time", lat="latitude", lon="longitude", t="T")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(daily, "BYTES_A_READ", bytes_a_read)
+        found = source(tmp_path_factory.mktemp("files"), late, early).read(JUNE)
+    np.testing.assert_allclose(found[:, 0], data["t"].resample(time="1D").mean(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("west", "east", "expected"),
+    [(-20, 10, [340, 350, 0, 10]), (340, 10, [340, 350, 0, 10]), (170, -165, [170, 180, 190])],
+)
+def test_boxes_across_0_and_180_degrees(tmp_path, west, east, expected):
+    data = fields(freq="D", lat=(60, 50, 40, 30), lon=np.arange(0, 360, 10))
+    found = source(tmp_path, data, region={"lat": [50, 40], "lon": [west, east]})
+    np.testing.assert_allclose(found.read(JUNE)[:, 0], data["t"].sel(lat=[40, 50], lon=expected), rtol=1e-6)
+    assert np.diff(found.lon).tolist() == [10] * (len(expected) - 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "units"), [("pressure_level", [850, 500], "hPa"), ("plev", [85e3, 5e4], "Pa")]
+)
+def test_levels_are_chosen_by_value(tmp_path, name, values, units):
+    low = fields(freq="D")
+    data = xr.concat([low, low + 1], pd.Index(values, name=name))
+    data[name].attrs["units"] = units
+    found = source(tmp_path, data, variables=["t@500", "t@850"]).read(JUNE)
+    np.testing.assert_allclose(found, np.stack([low["t"] + 1, low["t"]], axis=1), rtol=1e-6)
+    for wrong in ("t", "t@800"):
+        with pytest.raises(InputError, match="Did you mean 't@"):
+            source(tmp_path, data, variables=[wrong])
+
+
+def test_provisional_era5_fills_only_the_gaps(tmp_path):
+    final, provisional = fields(freq="D"), fields(freq="D") + 5
+    final["t"][3] = provisional["t"][:2] = np.nan
+    found = source(tmp_path, xr.concat([final, provisional], pd.Index([1, 5], name="expver"))).read(JUNE)
+    np.testing.assert_allclose(found[:, 0], final["t"].fillna(provisional["t"]), rtol=1e-6)
+
+
+def test_gaps_fills_and_invalid_values_leave_their_day_missing(tmp_path):
+    data = fields(days=5)
+    data["t"][30, 0, 0], data["t"][50, 1, 1], data["t"][80, 2, 2] = 9.97e36, -9999, 1.5
+    found = source(tmp_path, data.drop_isel(time=3), valid={"t": [-1e4, 1]})
+    assert is_missing(found.read(day_numbers("2001-06-01", "2001-06-06"))) == [True] * 4 + [False, True]
+
+
+@pytest.mark.parametrize("transform", ["log", "log1p", "sqrt"])
+def test_transforms_apply_to_the_daily_value(tmp_path, transform):
+    data = fields()
+    found = source(tmp_path, data, transform={"t": transform}).read(JUNE)
+    np.testing.assert_allclose(found[:, 0], getattr(np, transform)(data["t"].resample(time="1D").mean()), rtol=1e-5)
+
+
+def test_360_day_calendar(tmp_path):
+    time = xr.date_range("2001-02-28T12", periods=4, calendar="360_day", use_cftime=True)
+    data = fields(freq="D").assign_coords(time=time)
+    found = source(tmp_path, data)
+    february_30 = days.within([("2001-02-30", "2001-02-30")], found.calendar)
+    np.testing.assert_allclose(found.read(february_30)[0, 0], data["t"][2], rtol=1e-6)
+
+
+def running_totals():
+    data = fields(name="tp", units="m", start="2001-06-01T01")
+    data["tp"].values = data["tp"].values.reshape(4, 24, 3, 4).cumsum(axis=1).reshape(96, 3, 4)
+    return data
+
+
+@pytest.mark.parametrize(
+    ("datasets", "settings", "message"),
+    [
+        ([fields(name="tas")], {"variables": ["tass"]}, "unknown variable 'tass'. Did you mean 'tas'"),
+        ([fields(), fields(start="2001-06-03")], {}, "given twice on 2001-06-03"),
+        ([fields(), fields(start="2001-07-01", freq="3h")], {}, "one time step"),
+        ([fields(), fields(start="2001-07-01", units="m")], {}, "cannot be converted"),
+        ([fields(), fields(start="2001-07-01", lat=(0, 1, 2))], {}, "different grids"),
+        ([fields(), fields(name="q", lat=(0, 1, 2))], {"variables": ["t", "q"]}, "differ in grid"),
+        ([fields(days=100, freq="MS")], {}, "daily values need"),
+        ([fields(name="tp", units="m", freq="3h")], {"variables": ["tp"]}, "Download all 24 hours"),
+        ([running_totals()], {"variables": ["tp"]}, "running total"),
+        ([fields(name="pr")], {"variables": ["pr"]}, "no depth, mass or rate"),
+        ([fields()], {"region": {"lat": [0, 5], "lon": [0, 1]}}, "no point of 't' lies in the region"),
+        ([fields()], {"region": {"lat": [40, 45], "lon": [0, 1]}}, "does not cover"),
+        ([fields()], {"region": {"lat": [40, 42], "lon": [1, -2]}}, "does not cover"),
+        ([fields() * 0], {"transform": {"t": "log"}}, "has no log"),
+        ([fields().expand_dims(number=3)], {}, "3 entries along 'number'"),
+    ],
+)
+def test_refusals(tmp_path, datasets, settings, message):
+    with pytest.raises(InputError, match=message):
+        source(tmp_path, *datasets, **settings).read(JUNE)
+
+
+@pytest.mark.parametrize("file_format", ["NETCDF4", "NETCDF3_64BIT"])
+def test_a_truncated_file_is_refused(tmp_path, file_format):
+    path = tmp_path / "cut.nc"
+    fields().to_netcdf(path, format=file_format)
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(InputError, match=r"cut\.nc.*truncated"):
+        PredictorSource([path], Predictors(files=["unused"], variables=["t"])).read(JUNE)
+
+
+@given(rows=st.integers(2, 70), columns=st.integers(2, 70), size=st.sampled_from([28, 32, 227]))
+def test_resizing_agrees_with_torch(rows, columns, size):
+    x = np.random.default_rng(rows).random((1, 2, rows, columns))
+    expected = torch.nn.functional.interpolate(torch.from_numpy(x), (size, size), mode="bilinear", antialias=True)
+    np.testing.assert_allclose(grids.resize(x, size), expected, atol=1e-6)
+
+
+@pytest.mark.needs("cdo")
+@pytest.mark.parametrize(
+    ("file", "name", "day_start", "operators"),
+    [
+        ("formats/era5_hourly_tp.nc", "tp", 0, ["-mulc,1000", "-daysum", "-shifttime,-1hour"]),
+        ("plains/era5/era5_single_2020_05.nc", "cape", 6, ["-daymean", "-shifttime,-6hour"]),
+        ("plains/era5/era5_winds_2020_05.nc", "u@500", 0, ["-daymean", "-sellevel,500"]),
+    ],
+)
+def test_real_era5_days_agree_with_cdo(real_data, tmp_path, file, name, day_start, operators):
+    subprocess.run(["cdo", "-s", "-invertlat", *operators, real_data / file, tmp_path / "cdo.nc"], check=True)
+    expected = xr.load_dataset(tmp_path / "cdo.nc")[name.split("@")[0]].squeeze()[1:-1]
+    wanted = expected.valid_time.values.astype("datetime64[D]").astype(int)
+    found = PredictorSource([real_data / file], Predictors(files=["unused"], variables=[name], day_start=day_start))
+    np.testing.assert_allclose(found.read(wanted)[:, 0], expected, rtol=1e-5, atol=1e-5)

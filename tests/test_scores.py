@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import scores
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+from hpcml.verify import bootstrap
+from hpcml.verify.combining import blend_weights
+from hpcml.verify.events import best_threshold, reliability, score
+
+
+def forecasts(seed, cases=120):
+    random = np.random.default_rng(seed)
+    p = random.uniform(0.01, 0.99, cases).round(2)  # rounded, so that there are ties
+    return p, (random.random(cases) < p).astype(float)
+
+
+def oracle_ets(forecast, outcome):
+    arrays = (xr.DataArray(values.astype(float)) for values in (forecast, outcome))
+    return float(scores.categorical.BinaryContingencyManager(*arrays).equitable_threat_score())
+
+
+def oracle(p, o, threshold, base_rate):
+    return {
+        "ets": oracle_ets(p > threshold, o),
+        "cross_entropy": metrics.log_loss(o, p),
+        "brier": metrics.brier_score_loss(o, p),
+        "bss": 1 - metrics.brier_score_loss(o, p) / metrics.brier_score_loss(o, np.full(len(o), base_rate)),
+        "auc": metrics.roc_auc_score(o, p),
+        "f1": metrics.f1_score(o, p > threshold),
+        "recall": metrics.recall_score(o, p > threshold),
+    }
+
+
+def test_a_case_worked_by_hand():
+    p, o = np.array([0.9, 0.8, 0.6, 0.4, 0.1, np.nan]), np.array([1, 1, 0, 1, 0, 1])
+    found = score(p, o, threshold=0.5, base_rate=0.5, blocks=np.zeros(6))
+    # Two hits, one false alarm, one miss; 1.8 hits by chance.
+    expected = {"ets": 0.2 / 2.2, "recall": 2 / 3, "f1": 2 / 3, "auc": 5 / 6, "brier": 0.156, "bss": 0.376}
+    assert {name: found[name].value for name in expected} == pytest.approx(expected)
+    assert np.isnan(found["ets"].low)
+
+
+@given(seed=st.integers(0, 999), threshold=st.sampled_from([0.2, 0.5, 0.77]))
+def test_scores_agree_with_the_scores_package_and_scikit_learn(seed, threshold):
+    p, o = forecasts(seed)
+    found = score(p, o, threshold=threshold, base_rate=0.4, blocks=np.arange(len(p)) // 7)
+    assert {name: s.value for name, s in found.items()} == pytest.approx(oracle(p, o, threshold, 0.4))
+
+
+def test_intervals_equal_those_of_rescoring_each_resample(monkeypatch):
+    monkeypatch.setattr(bootstrap, "DRAWS", 60)
+    p, o = forecasts(1)
+    blocks = np.arange(len(p)) // 11
+    resamples = (np.repeat(np.arange(len(p)), counts[blocks].astype(int)) for counts in bootstrap.block_counts(11))
+    draws = [oracle(p[rows], o[rows], 0.5, 0.4) for rows in resamples]
+    for name, found in score(p, o, threshold=0.5, base_rate=0.4, blocks=blocks).items():
+        assert (found.low, found.high) == pytest.approx(np.percentile([d[name] for d in draws], [2.5, 97.5]))
+
+
+def test_intervals_cover_the_truth_although_days_of_a_block_are_alike():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        p = random.random(60)
+        p, o = p.repeat(7), (random.random(60) < p).repeat(7)
+        brier = score(p, o, threshold=0.5, base_rate=0.5, blocks=np.arange(420) // 7)["brier"]
+        covered.append(brier.low < 1 / 6 < brier.high)
+    assert 0.89 < np.mean(covered) < 0.99
+
+
+def test_undefined_scores():
+    found = score(np.full(9, 0.2), np.zeros(9), threshold=0.5, base_rate=0.2, blocks=np.arange(9))
+    assert np.isnan([found["auc"].value, found["ets"].value]).all()
+    assert (found["f1"].value, found["recall"].value, found["bss"].value) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_threshold_beats_the_best(seed):
+    p, o = forecasts(seed, cases=30)
+    assert oracle_ets(p > best_threshold(p, o), o) == pytest.approx(max(oracle_ets(p > t, o) for t in p))
+
+
+def test_reliability_agrees_with_scikit_learn():
+    p, o = forecasts(0, cases=500)
+    cases, probability, frequency = reliability(p + 1e-4, o)
+    np.testing.assert_allclose([frequency, probability], calibration_curve(o, p + 1e-4, n_bins=10))
+    assert cases.sum() == 500
+
+
+def test_blend_weights_solve_their_constrained_problem():
+    random = np.random.default_rng(0)
+    truth = random.random(5000)
+    errors = random.normal(size=(3, 5000)) * [[0.1], [0.2], [0]]
+    errors[2] = 3 * errors[0]  # only a negative weight could use this model
+    weights = blend_weights(truth + errors, truth)
+    best = minimize(
+        lambda w: np.sum((w @ errors) ** 2),
+        np.full(3, 1 / 3),
+        bounds=[(0, 1)] * 3,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+    )
+    np.testing.assert_allclose(weights, best.x, atol=0.005)
+    np.testing.assert_allclose(weights, [0.8, 0.2, 0], atol=0.02)
