@@ -45,10 +45,12 @@ class Run:
 
     def ranking(self, split: str = "test") -> pd.DataFrame:
         """The ensembles' scores on a split, one model a row, in the order in which validation ranks them."""
-        from hpcml.report.tables import ranking
-        from hpcml.tasks import TASKS
+        from hpcml.report.tables import rankings
 
-        return ranking(self.scores(), TASKS[self._results()["task"]], split)["value"]
+        self._results()
+        if split not in (tables := rankings(self._folder)):
+            raise InputError(unknown("split", split, tables))
+        return tables[split]["value"]
 
     def predictions(self, model: str) -> xr.Dataset:
         """A model's predictions for the test period."""

@@ -82,8 +82,13 @@ def test_the_stored_forest_predicts_as_scikit_learns():
 def test_lasso_finds_the_two_features_that_matter():
     x, y, blocks = logistic_data(2000, 40)
     arrays = lasso.fit(x, y, blocks=blocks, seed=0)
-    np.testing.assert_allclose([*arrays["weight"][:2], *arrays["bias"]], [2, -1, -0.5], atol=0.3)
-    assert (arrays["weight"][2:] == 0).mean() > 0.5
+    weight = arrays["weight"]
+    assert np.argsort(-np.abs(weight))[:2].tolist() == [0, 1]
+    assert (weight[2:] == 0).mean() > 0.5
+    # At an L1 optimum, the likelihood pulls on every active weight with one force, and on the others with less.
+    pull = (y - lasso.predict(arrays, x)) @ x
+    np.testing.assert_allclose(pull[weight != 0], pull[0] * np.sign(weight[weight != 0]), rtol=0.05)
+    assert np.abs(pull[weight == 0]).max() < pull[0]
 
 
 def test_nls_agrees_with_levenberg_marquardt():

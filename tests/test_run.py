@@ -170,6 +170,16 @@ def test_failed_members_are_named_and_the_rest_is_scored(small, tmp_path):
     assert "blend" in mended.ranking().index
 
 
+def test_a_model_that_lost_a_fold_neither_wins_nor_narrows_the_blend(small, finished, own_run):
+    best = finished.ranking().drop("blend").index[0]
+    (own_run / f"members/{best}/1/provenance.json").unlink()
+    (own_run / f"members/{best}/1/failure.json").write_text('{"cause": "lost"}')
+    with pytest.warns(MemberWarning):
+        run = hpcml.run(small, own_run, stages=["evaluate"])
+    assert run.ranking().index[-1] == best
+    assert set(results(own_run)["fitted"]["blend"]) == set(MODELS) - {best}
+
+
 def test_the_papers_protocol_has_no_validation_or_blend(small, tmp_path):
     run = hpcml.run(Experiment.load(small, {"train.validation": "none", "train.members": 2}), tmp_path)
     assert set(run.scores().split) == {"test"}

@@ -155,7 +155,7 @@ class Tuning(Section):
     input_scale: Annotated[float, Field(gt=0)] | None = None
     patience: Annotated[int, Field(ge=0, strict=True)] | None = None
     trees: Annotated[Count, Field(le=10000)] | None = None
-    penalty: Annotated[float, Field(ge=0)] | None = None
+    penalty: Annotated[float, Field(ge=0)] | Literal["search"] | None = None
     eofs: Literal["north", "authors"] | Count | dict[str, Count] | None = None
 
     def given(self) -> dict[str, Any]:

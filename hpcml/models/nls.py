@@ -1,18 +1,24 @@
 """A logistic curve fitted by non-linear least squares."""
 
+from typing import Literal
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from hpcml.models.lasso import predict
-
-__all__ = ["fit", "predict"]
+from hpcml.models.search import Arrays, best
 
 MAX_ITERATIONS = 200
+PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 
-def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float) -> dict[str, np.ndarray]:
+def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float | Literal["search"]) -> Arrays:
     """Minimise sum (y - sigmoid(b + w.x))^2 + penalty * V * |w|^2 from zero, V being the total variance."""
+    return _solve(x, y, best(PENALTIES, _solve, predict, x, y, blocks) if penalty == "search" else penalty)
+
+
+def _solve(x: np.ndarray, y: np.ndarray, penalty: float) -> Arrays:
     scale = 1 / np.sqrt(x.var(axis=0).sum() or 1)
     x = x * scale
 
@@ -25,5 +31,5 @@ def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty:
         return error @ error + penalty * weight @ weight, gradient
 
     start = np.zeros(x.shape[1] + 1)
-    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS}).x
-    return {"weight": best[:-1] * scale, "bias": best[-1:]}
+    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS}).x
+    return {"weight": found[:-1] * scale, "bias": found[-1:]}

@@ -34,7 +34,9 @@ def _shallow(name: str, module: str, paper: Mapping[str, Any], **defaults: Any) 
 
 
 _SOLVER = {
-    "lr": 1e-3,
+    "steps": 500,
+    "batch": 32,
+    "lr": 3e-4,
     "power": 1.0,
     "betas": (0.9, 0.999),
     "weight_decay": 1e-3,
@@ -58,16 +60,16 @@ MODELS: dict[str, dict[str, Row]] = {
     "events": {
         **_shallow("lasso", "lasso", {}),
         **_shallow("tree", "forest", {}, trees=200),
-        **_shallow("nnet", "nnet", {}, penalty=1.0),
-        **_shallow("nls", "nls", {"penalty": 0.0}, penalty=1.0),
-        "logreg": _network("small:logreg", 32, 0.1, _paper(100, 1000), batch=32, steps=500),
-        "simple": _network("small:simple", 32, 1, _paper(100, 1000), batch=32, steps=500),
-        "lenet": _network("small:lenet", 28, 1, _paper(100, 1000), batch=32, steps=500),
-        "cifar": _network("small:cifar", 32, 1, _paper(10, 1000, dense_decay=250.0), batch=32, steps=500),
-        "alexnet": _network("alexnet:alexnet", 227, 60, _paper(50, 500), batch=32, steps=500, lr=1e-4),
-        "allcnn": _network("allcnn:allcnn", 32, 5, _paper(100, 1000, lr=1.7e-3, power=0.5), batch=32, steps=500),
-        "resnet": _network("resnet:resnet", 32, 3, _paper(100, 100), batch=32, steps=500),
-        "densenet": _network("densenet:densenet", 32, 30, _paper(10, 500), batch=16, steps=500),
-        "googlenet": _network("googlenet:googlenet", 224, 70, _paper(10, 500), batch=16, steps=500),
+        **_shallow("nnet", "nnet", {}, penalty="search"),
+        **_shallow("nls", "nls", {"penalty": 0.0}, penalty="search"),
+        "logreg": _network("small:logreg", 32, 0.1, _paper(100, 1000), lr=1e-4),
+        "simple": _network("small:simple", 32, 1, _paper(100, 1000)),
+        "lenet": _network("small:lenet", 28, 1, _paper(100, 1000)),
+        "cifar": _network("small:cifar", 32, 1, _paper(10, 1000, dense_decay=250.0)),
+        "alexnet": _network("alexnet:alexnet", 227, 60, _paper(50, 500), lr=3e-5),
+        "allcnn": _network("allcnn:allcnn", 32, 5, _paper(100, 1000, lr=1.7e-3, power=0.5)),
+        "resnet": _network("resnet:resnet", 32, 3, _paper(100, 100), steps=300),
+        "densenet": _network("densenet:densenet", 32, 30, _paper(10, 500), batch=16),
+        "googlenet": _network("googlenet:googlenet", 224, 70, _paper(10, 500), batch=16, lr=1e-4),
     },
 }

@@ -115,7 +115,9 @@ class Member:
         if not (np.isfinite(output.fit).all() and np.isfinite(output.test).all()):
             raise MemberError("some of its predictions are not finite.")
         if np.ptp(output.fit, axis=0).max() < _CONSTANT_BELOW:
-            raise MemberError(f"it predicts a constant, {output.fit.mean():.3g}. Try a lower lr or other predictors.")
+            raise MemberError(
+                f"it predicts a constant, {output.fit.mean():.3g}. Try a lower lr or penalty, or other predictors."
+            )
         if seat.replicas.is_leader:
             self._publish(fit, output, shards, time.monotonic() - started)
             seat.progress.finish(self.name, f"{fit.summary} in {time.monotonic() - started:.1f} s")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import hpcml
 from hpcml.plots.curves import Curve, learning_curves
 from hpcml.plots.ranking import ranking_chart
-from hpcml.report.tables import ranking, read_scores
+from hpcml.report.tables import rankings
 from hpcml.store import atomic
 from hpcml.store.folder import RunFolder
 from hpcml.tasks import TASKS
@@ -22,9 +22,7 @@ _CHARTED_METRICS = 3
 
 def render(folder: RunFolder) -> str:
     results = atomic.read_json(folder.results)
-    task, scores = TASKS[results["task"]], read_scores(folder)
-    tables = {split: ranking(scores, task, split) for split in scores["split"].unique()}
-    models = list(tables["test"].index)
+    task, models, tables = TASKS[results["task"]], results["models"], rankings(folder)
     charted = {
         heading: {split: table.xs(metric, axis=1, level=1).to_numpy().T for split, table in tables.items()}
         for metric, heading in list(task.metrics.items())[:_CHARTED_METRICS]

@@ -42,7 +42,7 @@ class MemberOutput:
 @dataclass(frozen=True)
 class Evaluation:
     scores: pd.DataFrame
-    predictions: dict[str, xr.Dataset]
+    predictions: dict[str, xr.Dataset]  # in the order in which validation ranks the models
     fitted: dict[str, Any]  # all that was learned after training, as JSON
     notes: list[str]
 
@@ -50,8 +50,7 @@ class Evaluation:
 class Task(Protocol):
     """Methods import what they need when called, so that a worker loads no more than its units use."""
 
-    metrics: Mapping[str, str]  # the scores that a summary shows, and their headings
-    ranked_by: str  # the metric whose highest validation value wins
+    metrics: Mapping[str, str]  # the scores that a summary shows, and their headings; the first sets the ranking
 
     def open_target(self, experiment: Experiment, paths: list[Path], calendar: str) -> TargetSource: ...
 

@@ -31,7 +31,6 @@ class Events:
         "f1": "F1",
         "recall": "Recall",
     }
-    ranked_by = "bss"
 
     def open_target(self, experiment: Experiment, paths: list[Path], calendar: str) -> TargetSource:
         from hpcml.tasks.events import labels

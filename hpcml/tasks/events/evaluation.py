@@ -35,21 +35,31 @@ class Evaluator:
         self.y = shards.y[self.train_rows].astype(float)
         self.blocks = {"validation": shards.blocks("train"), "test": shards.blocks("test")}
         self.base_rate = float(self.y.mean())
-        self.notes: list[str] = []
 
     def evaluate(self, outputs: Mapping[str, Mapping[int, MemberOutput]]) -> Evaluation:
         forecasts = {name: self._ensemble(members) for name, members in outputs.items()}
-        weights = self._add_blend(forecasts) if self.is_validated and len(forecasts) > 1 else {}
+        # Failed members can leave a model without some folds. Scores on other days cannot be compared.
+        known = {name: ~np.isnan(forecast.train) for name, forecast in forecasts.items()}
+        days = max(known.values(), key=np.sum, default=np.ones(len(self.y), dtype=bool))
+        partial = [name for name in forecasts if not np.array_equal(known[name], days)]
+        whole = {name: forecast for name, forecast in forecasts.items() if name not in partial}
+        weights: dict[str, float] = {}
+        if self.is_validated and len(whole) > 1:
+            forecasts["blend"], weights = self._blend(whole, days)
         forecasts["climatology"] = Forecast(
-            np.full(len(self.y), self.base_rate), np.full(len(self.test_rows), self.base_rate)
+            np.where(days, self.base_rate, np.nan), np.full(len(self.test_rows), self.base_rate)
         )
+
         thresholds = {name: self._threshold(forecast.train) for name, forecast in forecasts.items()}
         rows = [row for name in forecasts for row in self._score_model(name, forecasts[name], thresholds[name])]
+        ranked = list(forecasts)
+        if self.is_validated:
+            ranked.sort(key=lambda name: (name in partial, np.nanmean((forecasts[name].train - self.y) ** 2)))
         return Evaluation(
             pd.DataFrame(rows, columns=["model", "member", "split", "variable", "metric", "value", "low", "high"]),
-            {name: self._dataset(name, forecasts[name], thresholds[name]) for name in forecasts},
+            {name: self._dataset(name, forecasts[name], thresholds[name]) for name in ranked},
             {"base_rate": self.base_rate, "thresholds": thresholds, "blend": weights},
-            self.notes,
+            [f"{name} lacks a validation fold, so it is ranked last and is not in the blend." for name in partial],
         )
 
     def _ensemble(self, outputs: Mapping[int, MemberOutput]) -> Forecast:
@@ -62,21 +72,13 @@ class Evaluator:
         train = np.ma.masked_invalid([member.train for member in members.values()]).mean(axis=0).filled(np.nan)
         return Forecast(train, np.mean([member.test for member in members.values()], axis=0), members)
 
-    def _add_blend(self, forecasts: dict[str, Forecast]) -> dict[str, float]:
-        train = np.array([forecast.train for forecast in forecasts.values()])
-        shared = ~np.isnan(train).any(axis=0)
-        if not shared.any():
-            self.notes.append("There is no blend, since the models' finished members share no validation fold.")
-            return {}
-        p, y = train[:, shared], self.y[shared]
+    def _blend(self, forecasts: Mapping[str, Forecast], days: np.ndarray) -> tuple[Forecast, dict[str, float]]:
+        p, y = np.array([forecast.train[days] for forecast in forecasts.values()]), self.y[days]
         weights = blend_weights(p, y)
-        blended = np.full(len(self.y), np.nan)
-        blended[shared] = cross_fit(
-            self._groups(shared), lambda fit, held: blend_weights(p[:, fit], y[fit]) @ p[:, held]
-        )
-        named = dict(zip(forecasts, weights.tolist(), strict=True))
-        forecasts["blend"] = Forecast(blended, (weights @ [f.test for f in forecasts.values()]).clip(0, 1))
-        return named
+        train = np.full(len(self.y), np.nan)
+        train[days] = cross_fit(self._groups(days), lambda fit, held: blend_weights(p[:, fit], y[fit]) @ p[:, held])
+        test = (weights @ [forecast.test for forecast in forecasts.values()]).clip(0, 1)
+        return Forecast(train, test), dict(zip(forecasts, weights.tolist(), strict=True))
 
     def _threshold(self, train: np.ndarray) -> float:
         known = ~np.isnan(train)

@@ -1,0 +1,23 @@
+import re
+
+import pytest
+
+from helpers import ROOT
+from hpcml.experiment import sections
+from hpcml.models.table import MODELS
+
+
+@pytest.mark.parametrize(
+    "section", [sections.Predictors, sections.Target, sections.Split, sections.Train, sections.ModelTable]
+)
+def test_every_setting_is_in_the_manual(section):
+    first_cells = "".join(re.findall(r"^\|([^|]*)", (ROOT / "docs/settings.md").read_text(), re.M))
+    assert set(section.model_fields) <= set(re.findall(r"`(\w+)`", first_cells))
+
+
+def test_the_manual_gives_each_networks_settings():
+    page = (ROOT / "docs/events.md").read_text()
+    for name, row in MODELS["events"].items():
+        if row.is_network:
+            default, paper = (f"{s['batch']}, {s['steps']}, {s['lr']:g}" for s in (row.defaults, row.paper))
+            assert re.search(rf"^\| `{name}` \| {row.resolution} \|.*\| {default} \| {paper} \|$", page, re.M), name
