@@ -1,8 +1,8 @@
 import re
 
 import pytest
-
 from helpers import ROOT
+
 from hpcml.experiment import sections
 from hpcml.models.table import MODELS
 

@@ -64,6 +64,12 @@ def test_no_record_is_not_a_calm_day(catalogue):
     np.testing.assert_array_equal(stated.read(JULY)[1:4], [0, 1, np.nan])
 
 
+@pytest.mark.parametrize("cells", [("1,250.5", "999"), ("1.250,5", "999"), ("1.250", "0,5"), ("1\u00a0250", "1.25")])
+def test_thousands_separators(catalogue, cells):
+    text = "date;area\n2014-07-01;{}\n2014-07-02;{}\n".format(*cells)
+    assert event_days(catalogue(text, where=["area >= 1250", "area < 1251"])) == [1]
+
+
 def test_text_comparisons(catalogue):
     text = "date;land\n2014-07-01;Thüringen\n2014-07-02;Bayern\n"
     assert event_days(catalogue(text, where=["land == 'thüringen'"])) == [1]

@@ -13,6 +13,7 @@ from hpcml.experiment.conditions import Condition
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
+_GROUPED = r"[-+]?[1-9]\d{0,2}([_]\d{3})+([^_\d]\d*)?"  # with _ between the thousands
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 
 
@@ -74,17 +75,20 @@ class Catalogue:
         return np.where(fails, 0, np.where(is_open, np.nan, 1))
 
     def _numbers(self, text: pd.Series, name: str) -> pd.Series:
-        text = text.str.replace("\u2212", "-")
-        has_comma = text.str.contains(",")
-        # A comma is a decimal mark, unless every one of them could as well separate thousands.
-        could_group = text[has_comma].str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all()
-        if has_comma.any() and (could_group or text.str.contains(".", regex=False).any()):
+        plain = text.str.replace("\u2212", "-").str.replace("(?<=\\d)[ \u00a0\u202f'](?=\\d{3})", "", regex=True)
+        # A mark stands for decimals if, in some cell, it cannot be separating thousands.
+        point, comma = (
+            (plain.str.contains(f"[{mark}]") & ~plain.str.fullmatch(_GROUPED.replace("_", mark))).any() for mark in ".,"
+        )
+        has_comma = plain.str.contains(",")
+        if has_comma.any() and point == comma:
             line = has_comma.idxmax()
             raise InputError(
                 f"{self.path}, line {line}: the comma in {name} = '{text[line]}' may mark decimals or "
                 "thousands. Save the numbers with a decimal point and without thousands separators."
             )
-        numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        plain = plain.str.replace(".", "").str.replace(",", ".") if comma else plain.str.replace(",", "")
+        numbers = pd.to_numeric(plain, errors="coerce")
         unreadable = numbers.isna() & ~text.str.casefold().isin(_MISSING)
         if unreadable.any():
             line = unreadable.idxmax()
@@ -102,6 +106,8 @@ class Catalogue:
 
     def _find_header(self, text: str, column: str) -> tuple[str, int]:
         """The delimiter and number of the line that names `column` among the most cells."""
+        if not text.strip():
+            raise InputError(f"{self.path} is empty.")
         if "\0" in text:
             raise InputError(f"{self.path} is not a UTF-8 text file. Save it as 'CSV UTF-8'.")
         candidates = [
