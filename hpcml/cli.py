@@ -95,7 +95,8 @@ def _run(path: Path, out: Path | None, overrides: list[str] | None, force: bool,
 
 def main() -> None:
     try:
-        app(prog_name="hpcml")
+        with connect().aborting_on_errors():
+            app(prog_name="hpcml")
     except InputError as refusal:
         if not refusal.is_echo:
             print(f"hpcml: {refusal}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import cftime
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,7 +42,7 @@ def test_rain_is_summed_from_01_utc_to_midnight_in_millimetres(tmp_path, attribu
     assert is_missing(found) == [False, False, False, True]
 
 
-@pytest.mark.parametrize(("units", "factor"), [("kg m-2 s-1", 86400), ("mm/h", 24), ("mm d-1", 1), ("kg/m2/s", 86400)])
+@pytest.mark.parametrize(("units", "factor"), [("kg m-2 s-1", 86400), ("mm/h", 24), ("mm d-1", 1), ("Kg/m^2/s", 86400)])
 def test_rain_rates_become_millimetres_a_day(tmp_path, units, factor):
     data = fields(name="pr", units=units, freq="6h")
     found = source(tmp_path, data, variables=["pr"]).read(JUNE)
@@ -140,10 +141,35 @@ def test_360_day_calendar(tmp_path):
     np.testing.assert_allclose(found.read(february_30)[0, 0], data["t"][2], rtol=1e-6)
 
 
-def running_totals():
-    data = fields(name="tp", units="m", start="2001-06-01T01")
-    data["tp"].values = data["tp"].values.reshape(4, 24, 3, 4).cumsum(axis=1).reshape(96, 3, 4)
+def running_totals(name="tp", sign=1):
+    data = fields(name=name, units="m", start="2001-06-01T01")
+    data[name].values = sign * data[name].values.reshape(4, 24, 3, 4).cumsum(axis=1).reshape(96, 3, 4)
     return data
+
+
+def at_level(hectopascals, **options):
+    return fields(**options).assign_coords(level=hectopascals)
+
+
+@pytest.mark.parametrize("units", ["milliseconds since 2000-01-01", "hours since 1-1-1", "days since 1850-01-01 06:00"])
+def test_time_units(tmp_path, units):
+    data = fields()
+    numbers = cftime.date2num(data.indexes["time"].to_pydatetime(), units, "standard")
+    found = source(tmp_path, data.assign_coords(time=("time", numbers, {"units": units}))).read(JUNE)
+    np.testing.assert_allclose(found[:, 0], data["t"].resample(time="1D").mean(), rtol=1e-6)
+
+
+def test_a_file_for_each_step(tmp_path):
+    data = fields(freq="12h")
+    found = source(tmp_path, *(data.isel(time=step) for step in range(8))).read(JUNE)
+    np.testing.assert_allclose(found[:, 0], data["t"].resample(time="1D").mean(), rtol=1e-6)
+
+
+def test_the_last_midnight_of_each_season_may_come_in_its_own_file(tmp_path):
+    data = fields(name="rain", units="mm", days=5)
+    midnights = data.isel(time=[0, 96]).assign_coords(time=pd.to_datetime(["2000-06-05", "2001-06-05"]))
+    found = source(tmp_path, data.isel(time=slice(96)), midnights, variables=["rain"]).read(JUNE)
+    np.testing.assert_allclose(found[3, 0], data["rain"][73:97].sum("time"), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +184,11 @@ def running_totals():
         ([fields(days=100, freq="MS")], {}, "daily values need"),
         ([fields(name="tp", units="m", freq="3h")], {"variables": ["tp"]}, "Download all 24 hours"),
         ([running_totals()], {"variables": ["tp"]}, "running total"),
+        ([running_totals("e", -1)], {"variables": ["e"]}, "running total"),
+        ([fields(name="tp", units="m", freq="D", start="2001-06-01T12")], {"variables": ["tp"]}, "one stamp a day"),
+        ([fields(days=20, freq="5D")], {}, "daily values need"),
+        ([fields(name="RW", units="mm")], {"variables": ["RW"]}, "may be a total"),
+        ([at_level(850), at_level(500, start="2001-07-01")], {}, "as in 't@850'"),
         ([fields(name="pr")], {"variables": ["pr"]}, "no depth, mass or rate"),
         ([fields()], {"region": {"lat": [0, 5], "lon": [0, 1]}}, "no point of 't' lies in the region"),
         ([fields()], {"region": {"lat": [40, 45], "lon": [0, 1]}}, "does not cover"),

@@ -35,6 +35,8 @@ def event_days(labels):
         "date,mag\n201407031350,1.5\n2014071013,0.5\n20140728,2\n",
         'mag,date\n1.5,3 Jul 2014\n0.5,10-Jul-2014\n2,"July 28, 2014"\n',
         "date,mag\n2014-07-04T01:00+02:00,1.5\n2014/07/10 12:00,0.5\n2014-07-28T23:59:59Z,2\n",
+        "date,mag\n2014-07-02 23:00 UTC-6,1.5\n2014-07-10 03Z,0.5\n2014-07-29 01:00 GMT+2,2\n",
+        "id,date,mag\n# a comment\n#1,2014-07-03,1.5\n#N/A,2014-07-28,2\n",
         "date,mag\n7/3/2014 1:50 PM,1.5\n7/10/2014 1:50 AM,0.5\n7/28/2014 11:00 PM,2\n",
     ],
 )
@@ -53,8 +55,21 @@ def test_day_start_does_not_move_bare_dates(catalogue, clock):
     assert event_days(catalogue(f"date\n2014-07-03{clock}\n", day_start=6)) == [3]
 
 
+def test_hours_alone_and_open_ends(catalogue):
+    assert event_days(catalogue("date\n2014-07-03 03\n2014-07-11 3 AM\n2014-07-20 24:00\n", day_start=6)) == [2, 10, 20]
+    text = "start,end\n2014-07-01 10:00,\n2014-07-05 10:00,2014-07-05\n"
+    assert event_days(catalogue(text, time=["start", "end"], day_start=6)) == [1, 5]
+
+
+def test_a_day_on_which_most_points_are_missing_is_not_calm(tmp_path):
+    data = fields(name="pr", freq="D", units="mm")
+    data["pr"][1:3, 1:] = np.nan
+    data["pr"][2, 0, 0] = 30
+    np.testing.assert_array_equal(threshold(tmp_path, data, where=["pr >= 20"]), [0, np.nan, 1, 0, np.nan])
+
+
 def test_no_record_is_not_a_calm_day(catalogue):
-    text = "date,mag\n2012-07-03,0\n2014-07-03,\n2014-07-04,NA\n2014-07-04,3\n"
+    text = "date,mag\n2012-07-03,0\n2014-07-03,\n2014-07-03,-999\n2014-07-04,NA\n2014-07-04,3\n"
     labels = catalogue(text, where=["mag > 1"])
     np.testing.assert_array_equal(labels.read(JULY)[:5], [0, 0, np.nan, 1, 0])
     assert labels.read(day_numbers("2012-01-01", "2012-12-31")).sum() == 0
@@ -89,6 +104,8 @@ def test_text_comparisons(catalogue):
         ("date,mag\n41823,1\n", "is no date"),
         ("date,mag\n2.01407E+11,1\n", "is no date"),
         ("date,mag\nJuly 2014,1\n", "is no date"),
+        ("date,mag\n1-3 May 2014,1\n", "is no date"),
+        ("date,mag\n2014-07-03 13:00 CST,1\n", "is no date"),
         ("date,mag\n2014-07-03,big\n", "line 2: mag = 'big' is no number"),
         ("date;mag\n2014-07-03;1,234\n", "decimals or thousands"),
         ("date,mag\n2014-07-03,1,5\n", "3 cells stand under a header of 2"),

@@ -138,6 +138,18 @@ def test_a_change_is_named_and_force_redoes_only_what_it_touches(small, own_run)
     assert not (own_run / "scores.csv").exists()
 
 
+def test_scores_of_other_members_do_not_stay_and_the_users_files_do(small, own_run):
+    (own_run / "predictions/mine.nc").write_text("mine")
+    (own_run / "members/tree/0/predictions.safetensors").unlink()
+    flat = {"train.models": ["tree", "flat"], "train.members": 1, "models.flat": {"base": "nls", "penalty": 1e4}}
+    hpcml.run(Experiment.load(small, flat), own_run, stages=["train"])
+    with pytest.raises(InputError, match="no scores yet"):
+        hpcml.open_run(own_run).scores()
+    hpcml.run(Experiment.load(small, flat), own_run)
+    assert {path.stem for path in own_run.glob("predictions/*")} == {"mine", "tree", "flat", "blend", "climatology"}
+    assert "Nearly constant, within 0.01: flat/0." in results(own_run)["notes"]
+
+
 def test_an_edited_input_file_is_noticed(small, own_run, tmp_path):
     catalogue = tmp_path / "edited.csv"
     catalogue.write_text((small.parent / "synthetic_events.csv").read_text() + "200105011200,200105011300,1,1\n")
@@ -189,11 +201,9 @@ def test_the_papers_protocol_has_no_validation_or_blend(small, tmp_path):
 
 def test_the_catrare_study_runs_on_synthetic_files_in_its_layout(tmp_path):
     demo.write(tmp_path, range(2010, 2012))
-    events = pd.read_csv(tmp_path / "synthetic_events.csv")
-    events.rename(columns={"Start_Time": "Date_START", "End_Time": "Date_END"}).to_csv(tmp_path / "catrare.csv")
     overrides = {
         "predictors.files": str(tmp_path / "*.nc"),
-        "target.catalogue": str(tmp_path / "catrare.csv"),
+        "target.catalogue": str(tmp_path / "synthetic_events.csv"),
         "split.train": ["2010-05", "2010-06"],
         "split.test": ["2011-05-01", "2011-05-10"],
         **{"train.members": 1, "train.steps": 2, "train.batch": 4},

@@ -125,6 +125,14 @@ def test_precision_follows_the_card():
         devices.precision_for("bf16", (7, 0))
 
 
+def test_a_torch_without_kernels_for_the_card_is_refused():
+    devices.check_kernels((7, 0), ["sm_70", "sm_80"])
+    devices.check_kernels((8, 9), ["sm_86"])
+    devices.check_kernels((12, 0), ["sm_90a", "compute_90"])
+    with pytest.raises(InputError, match="For a V100"):
+        devices.check_kernels((7, 0), ["sm_60", "sm_75", "sm_120", "compute_120"])
+
+
 def test_early_stopping_keeps_the_best_weights(make, shards):
     training = trained(make(tiny_network(0), steps=600, lr=0.03, patience=3))
     state = training.trainer.state

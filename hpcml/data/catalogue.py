@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hpcml.data import dates
+from hpcml.data import dates, units
 from hpcml.errors import InputError, unknown
 from hpcml.experiment.conditions import Condition
 
@@ -37,7 +37,10 @@ class Catalogue:
         rows = {
             line: row
             for line, row in rows.items()
-            if line > header_line and any(row) and row != self.header and not row[0].startswith("#")
+            if line > header_line
+            and any(row)
+            and row != self.header
+            and not (row[0].startswith("#") and len(row) != width)
         }
         for line, row in rows.items():
             if any(row[width:]):
@@ -48,12 +51,19 @@ class Catalogue:
 
     def days(self, columns: list[str], time_format: str | None, day_start: int) -> np.ndarray:
         """The day of each row, or of the middle of its start and end. `day_start` moves times, not bare dates."""
-        start, *ends = (dates.parse(self._column(name), time_format, f"{self.path}, '{name}'") for name in columns)
-        end = ends[0] if ends else start
-        backwards = end.time < start.time
+        first, last = self._column(columns[0]), self._column(columns[-1])
+        if len(columns) == 2 and last.str.fullmatch(r"\d\d?:\d\d(:\d\d)?").any():
+            raise InputError(
+                f"{self.path}: '{columns[1]}' holds times of day, but two columns in target.time are a start and an "
+                f"end. Name '{columns[0]}' alone, or join both into one column in UTC."
+            )
+        start = end = dates.parse(first, time_format, f"{self.path}, '{columns[0]}'")
+        if len(columns) == 2:
+            end = dates.parse(last.mask(last == "", first), time_format, f"{self.path}, '{columns[1]}'")
+        backwards = end.time < start.time.where(end.has_clock, start.time.dt.normalize())
         if backwards.any():
             raise InputError(f"{self.path}, line {backwards.idxmax()}: the event ends before it starts.")
-        middle = start.time + (end.time - start.time) / 2
+        middle = start.time + (end.time - start.time).clip(lower=pd.Timedelta(0)) / 2
         shifted = middle - pd.to_timedelta(day_start * (start.has_clock | end.has_clock), unit="h")
         return shifted.to_numpy().astype("datetime64[D]").astype(np.int64)
 
@@ -93,7 +103,7 @@ class Catalogue:
         if unreadable.any():
             line = unreadable.idxmax()
             raise InputError(f"{self.path}, line {line}: {name} = '{text[line]}' is no number.")
-        return numbers
+        return numbers.mask(numbers.isin(units.FILL_VALUES))
 
     def _column(self, name: str) -> pd.Series:
         exact = [index for index, cell in enumerate(self.header) if cell == name]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcml.data import days, grids, netcdf, units
+from hpcml.data import days, grids, netcdf, totals, units
 from hpcml.data.days import DAY, HOUR
 from hpcml.data.netcdf import Layout
 from hpcml.errors import InputError, unknown
@@ -31,13 +31,12 @@ class DailyVariable:
         is_total = any(units.is_accumulation(layout.name, layout.attributes) for layout in self.layouts)
         self.statistic = section.statistic.get(name, "sum" if is_total else "mean")
         self._is_rain = units.is_rain(first.name, first.attributes)
-        self._is_era5_total = units.is_era5_accumulation(first.name, first.attributes) and not first.is_bounded
         self.units = first.units
         if self._is_rain:
             is_daily = self.statistic == "sum" or self.steps_a_day == 1
             self.units = "mm" if is_total and not is_daily else units.RAIN_UNITS
         self._conversions = [self._conversion(layout, is_total) for layout in self.layouts]
-        self._check_hourly_totals()
+        totals.check(name, self.layouts, self.step_seconds, section.statistic.get(name))
 
         step_type = first.attributes.get("GRIB_stepType", "instant")
         ends_its_step = is_total or self.statistic == "sum" or step_type != "instant"
@@ -51,9 +50,12 @@ class DailyVariable:
         piece = wanted // max(1, BYTES_A_READ // bytes_a_day)
         for number in np.unique(piece[np.isin(wanted, self.days)]):
             steps = self._read_steps(wanted[piece == number])
-            self._check_not_running_totals(steps, wanted[piece == number])
             result[piece == number] = getattr(np, self.statistic)(steps, axis=1)
         return result.clip(0) if self._is_rain else result
+
+    @property
+    def label(self) -> str:
+        return self.name if self.steps_a_day == 1 else f"the daily {self.statistic} of {self.name}"
 
     def span(self) -> str:
         return f"{days.spell(self.days[0], self.calendar)} to {days.spell(self.days[-1], self.calendar)}"
@@ -115,10 +117,12 @@ class DailyVariable:
         steps = {int(np.diff(t).min()): layout for t, layout in zip(times, self.layouts, strict=True) if len(t) > 1}
         joined = np.unique(np.concatenate(times))
         step = min(steps) if steps else int(np.diff(joined, prepend=joined[0] - DAY).min())
-        if step >= 28 * DAY or (step < DAY and DAY % step):
+        if step > 1.5 * DAY or (step < DAY and DAY % step):
             raise InputError(
                 f"'{self.name}' has a step of {step / HOUR:g} hours; daily values need one that divides 24."
             )
+        # A file with days between its stamps only supplements the others, as with each season's last midnight.
+        steps = {own: layout for own, layout in steps.items() if own <= DAY}
         if step < DAY and max(steps, default=step) != step:
             raise InputError(
                 f"'{self.name}' has a step of {step / HOUR:g} h in {steps[step].path} and of "
@@ -131,32 +135,13 @@ class DailyVariable:
         for layout in self.layouts[1:]:
             if layout.calendar != first.calendar:
                 raise InputError(f"{layout.path} has the calendar {layout.calendar}, {first.path} {first.calendar}.")
+            if None not in (first.level, layout.level) and first.level != layout.level:
+                raise InputError(
+                    f"'{self.name}' is at {first.level:g} hPa in {first.path} and at {layout.level:g} hPa in "
+                    f"{layout.path}. Name the level, as in '{self.name}@{first.level:g}'."
+                )
             if not same_grid(first, layout):
                 raise InputError(f"'{self.name}' is on different grids in {first.path} and {layout.path}.")
-
-    def _check_hourly_totals(self) -> None:
-        if self._is_era5_total and self.statistic == "sum" and HOUR < self.step_seconds < DAY:
-            raise InputError(
-                f"'{self.name}' holds one hour's total every {self.step_seconds // HOUR} hours, so its sum would "
-                f'miss most of the day. Download all 24 hours, or set statistic = {{ {self.name} = "mean" }}.'
-            )
-
-    def _check_not_running_totals(self, steps: np.ndarray, wanted: np.ndarray) -> None:
-        """ERA5-Land carries the same metadata as ERA5, but its totals run on from 00 UTC."""
-        if not self._is_era5_total or self.steps_a_day != 24:
-            return
-        hourly = steps.reshape(len(wanted) * 24, -1)
-        follows = np.diff((wanted[:, None] * 24 + np.arange(24)).ravel()) == 1
-        change = np.diff(hourly, axis=0)[follows]
-        hour = (np.flatnonzero(follows) + 1) % 24
-        noise = 1e-3 * np.nanmax(np.abs(hourly), initial=0)
-        falls, rises = (change < -noise).any(axis=1), (change > noise).any(axis=1)
-        restart = (self._slots[0][0] + 1 - self.layouts[0].seconds[0] // HOUR) % 24  # the step that ends at 01 UTC
-        if falls.sum() >= 2 and (hour[falls] == restart).all() and rises.sum() > 6 * falls.sum():
-            raise InputError(
-                f"'{self.name}' only ever falls at 01 UTC, so it is a running total, as in ERA5-Land, and its "
-                "sum would count the same hours again. Take differences between the hours first."
-            )
 
 
 def same_grid(one: Layout, other: Layout) -> bool:

@@ -1,16 +1,31 @@
-"""Dates as people write them in a table."""
+"""Dates as people write them in a table. A spelling is matched whole, since loose parsers guess."""
 
 import re
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import pandas as pd
 
 from hpcml.errors import InputError
 
-_COMPACT = r"\d{8}(\d\d){0,3}"
-_YEAR_FIRST = r"\d{4}([-/.]\d{1,2}[-/.]\d{1,2}(\D.*)?|\d{4}T.*)"
-_YEAR_LAST = r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4})(\D.*|)"
-_NAMED_MONTH = r"(?=.*[A-Za-z]{3})(?=.*\b\d{4}\b)(?=.*(?<![\d:])\d{1,2}(?![\d:])).*"
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:length]: n for n, name in enumerate(_MONTHS, start=1) for length in (3, 4, 9)}
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d(?:\.\d+)?))?)?\s*(?P<half>am|pm)?"
+    r"\s*(?:z|utc|gmt)?\s*(?:(?P<sign>[-+])(?P<offset_hour>\d\d?)(?::?(?P<offset_minute>\d\d))?)?"
+)
+_SPELLINGS = [
+    re.compile(rf"{date}(?:{separator}{_CLOCK})?")
+    for date, separator in [
+        (r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)", r"[t_,\s]+"),
+        (r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)", r"(?:[t_\s]+|(?=(?:\d\d)+z?$))"),
+        (r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<middle>\d\d?)(?P=mark)(?P<year>\d{4})", r"[,\s]+"),
+        (r"(?P<day>\d\d?)[-.\s]*(?P<name>[a-z]+)[-.,\s]*(?P<year>\d{4})", r"[,\s]+"),
+        (r"(?P<name>[a-z]+)[.\s]+(?P<day>\d\d?)[,\s]+(?P<year>\d{4})", r"[,\s]+"),
+    ]
+]
+
+Fields = dict[str, str]
 
 
 class Times(NamedTuple):
@@ -22,46 +37,58 @@ def parse(text: pd.Series, time_format: str | None, where: str) -> Times:
     """Read a column of text that is indexed by line. Times are in UTC unless they state an offset."""
     if time_format:
         try:
-            time = pd.to_datetime(text, format=time_format, errors="coerce", utc=True)
+            time = pd.to_datetime(text, format=time_format, errors="coerce", utc=True).dt.tz_localize(None)
         except (ValueError, re.error) as error:
             raise InputError(f"target.time_format: {error}") from None
         has_clock = pd.Series(bool(re.search("%[HIX]", time_format)), text.index)
     else:
-        spelled = _unambiguous(text, where)
-        time = pd.to_datetime(spelled, format="ISO8601", errors="coerce", utc=True)
-        others = time.isna() & spelled.notna()
-        if others.any():
-            time[others] = pd.to_datetime(spelled[others], format="mixed", errors="coerce", utc=True)
-        has_clock = spelled.str.contains(r":|T\d", na=False)
+        fields = {cell: _fields(cell) for cell in text.unique()}
+        day_first = _is_day_first(fields, text, where)
+        time = pd.to_datetime(text.map({cell: _time(found, day_first) for cell, found in fields.items()}))
+        has_clock = text.map({cell: "hour" in found for cell, found in fields.items()}).astype(bool)
     if time.isna().any():
         line = time.isna().idxmax()
         raise InputError(
-            f"{where}, line {line}: '{text[line]}' is no date that can be read safely. Correct it, or give "
-            'its spelling, as in target.time_format = "%d.%m.%y %H:%M".'
+            f"{where}, line {line}: '{text[line]}' is no date that can be read safely. Correct or remove the "
+            'line, or give the spelling, as in target.time_format = "%d.%m.%y %H:%M".'
         )
-    time = time.dt.tz_localize(None)
     # Spreadsheets add 00:00 to bare dates.
     return Times(time, has_clock & (time != time.dt.normalize()).any())
 
 
-def _unambiguous(text: pd.Series, where: str) -> pd.Series:
-    """The dates with the year first or a named month; missing where the spelling allows no safe reading."""
-    text = text.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    compact = text.str.fullmatch(_COMPACT)
-    clock = text.str[8:].str.ljust(6, "0").where(text.str.len() > 8, "")
-    text = text.mask(compact, text.str[:8] + clock.where(clock == "", "T" + clock))
+def _fields(cell: str) -> Fields:
+    cell = re.sub(r"^(\d+)\.0$", r"\1", cell.lower())  # a column of integers with a gap is saved as floats
+    match = next(filter(None, (spelling.fullmatch(cell) for spelling in _SPELLINGS)), None)
+    return {name: value for name, value in match.groupdict().items() if value} if match else {}
 
-    parts = text.str.extract(f"^{_YEAR_LAST}$").dropna()
-    if len(parts):
-        first, second = parts[0].astype(int), parts[2].astype(int)
-        day_first = (first > 12).any() or (parts[1] == ".").all()
-        month_first = (second > 12).any()
-        if day_first == month_first and (first != second).any():
-            line = (first != second).idxmax()
+
+def _is_day_first(fields: dict[str, Fields], text: pd.Series, where: str) -> bool:
+    """For dates with the year last, from those that can be read only one way. Dots put the day first."""
+    pairs = {cell: (int(found["first"]), int(found["middle"])) for cell, found in fields.items() if "first" in found}
+    day_first = any(first > 12 or fields[cell]["mark"] == "." for cell, (first, _) in pairs.items())
+    month_first = any(middle > 12 for _, middle in pairs.values())
+    for cell, (first, middle) in pairs.items():
+        if day_first == month_first and first != middle:
             raise InputError(
-                f"{where}, line {line}: '{text[line]}' may give the day or the month first. Say which, as in "
-                'target.time_format = "%d/%m/%Y".'
+                f"{where}, line {(text == cell).idxmax()}: '{cell}' may give the day or the month first. Say which, "
+                'as in target.time_format = "%d/%m/%Y".'
             )
-        month, day = (parts[2], parts[0]) if day_first else (parts[0], parts[2])
-        text[parts.index] = parts[3] + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[4]
-    return text.where(compact | text.str.fullmatch(_YEAR_FIRST) | text.str.fullmatch(_NAMED_MONTH))
+    return day_first
+
+
+def _time(fields: Fields, day_first: bool) -> datetime | None:
+    def number(name: str) -> int:
+        return int(float(fields.get(name, 0)))
+
+    day, month = number("day"), number("month") or _MONTH_NUMBERS.get(fields.get("name", ""), 0)
+    if "first" in fields:
+        day, month = (number("first"), number("middle")) if day_first else (number("middle"), number("first"))
+    if number("hour") > (12 if "half" in fields else 24) or number("minute") > 59 or number("offset_hour") > 14:
+        return None
+    hour = number("hour") % 12 + 12 * (fields["half"] == "pm") if "half" in fields else number("hour")
+    clock = timedelta(hours=hour, minutes=number("minute"), seconds=number("second"))
+    offset = timedelta(hours=number("offset_hour"), minutes=number("offset_minute"))
+    try:
+        return datetime(number("year"), month, day) + clock + (offset if fields.get("sign") == "-" else -offset)
+    except (ValueError, OverflowError):
+        return None

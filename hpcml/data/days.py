@@ -23,8 +23,9 @@ def calendar_name(name: str) -> str:
 
 def to_seconds(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
     """A CF time coordinate as seconds since 1970, rounded to the minute, since floats miss whole hours."""
-    zero, one = cftime.date2num(cftime.num2date([0, 1], units, calendar), "seconds since 1970-01-01", calendar)
-    return np.rint((zero + values.astype(np.float64) * (one - zero)) / 60).astype(np.int64) * 60
+    zero, one = cftime.num2date([0, 1], units, calendar)
+    origin = cftime.date2num(zero, "seconds since 1970-01-01", calendar)
+    return np.rint((origin + values.astype(np.float64) * (one - zero).total_seconds()) / 60).astype(np.int64) * 60
 
 
 def stamps(days: np.ndarray, calendar: str) -> np.ndarray:

@@ -16,11 +16,10 @@ from hpcml.experiment.sections import Region
 
 _AXIS_NAMES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "longitude")}
 _AXIS_UNITS = {"latitude": ("degrees_north", "degree_north"), "longitude": ("degrees_east", "degree_east")}
+_TIME_NAMES = ("valid_time", "time")
 _LEVEL_NAMES = ("level", "lev", "plev", "pressure_level", "isobaricinhpa")
 _HECTOPASCALS = {"hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1, "pa": 0.01}
-# Marks of missing data that files often fail to declare, beside anything beyond _LARGEST_VALUE.
-_FILL_VALUES = (-9999.0, -999.0)
-_LARGEST_VALUE = 1e19
+_LARGEST_VALUE = 1e19  # beyond it lie only marks of missing data, such as 1e20 and 9.97e36
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Layout:
     path: Path
     name: str
     attributes: dict[str, Any]
+    level: float | None  # in hPa
     calendar: str
     seconds: np.ndarray  # of each step; the middle of its bounds, where it has any
     is_bounded: bool
@@ -53,7 +53,7 @@ class Layout:
             array = dataset[self.name].variable.isel(self.fixed | box).load()
         array = array.isel({name: index - index.min() for name, index in wanted.items()})
         values = array.transpose(*wanted, ...).values.astype(np.float64)
-        values[~(np.abs(values) < _LARGEST_VALUE) | np.isin(values, _FILL_VALUES)] = np.nan
+        values[~(np.abs(values) < _LARGEST_VALUE) | np.isin(values, units.FILL_VALUES)] = np.nan
         if "expver" in array.dims:  # final ERA5 data comes first, and provisional data fills its gaps
             values = np.where(np.isnan(values[..., 0]), values[..., -1], values[..., 0])
         if self.outside is not None:
@@ -77,7 +77,10 @@ def find_files(patterns: list[str]) -> list[Path]:
 def open_file(path: Path) -> Iterator[xr.Dataset]:
     try:
         with xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False) as dataset:
-            yield dataset
+            # A file of one step may hold its time as a scalar.
+            times = [name for name in _TIME_NAMES if name in dataset.variables]
+            is_single = times and not any(dataset[name].ndim for name in times)
+            yield dataset.set_coords(times[0]).expand_dims(times[0]) if is_single else dataset
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"{path} cannot be read as NetCDF ({getattr(error, 'strerror', error)}). "
@@ -144,6 +147,7 @@ def locate(path: Path, dataset: xr.Dataset, name: str, level: dict[str, int], re
         path,
         name,
         attributes,
+        next(iter(_levels(array)[1]), None),
         calendar,
         seconds,
         is_bounded,

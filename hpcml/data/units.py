@@ -8,8 +8,12 @@ from typing import Any
 from hpcml.errors import InputError
 
 RAIN_UNITS = "mm day-1"
+FILL_VALUES = (-9999.0, -999.0)  # marks of missing data that files often fail to declare
 
-_RAIN_NAMES = {"tp", "cp", "lsp", "pr", "prc", "rr", "precip", "prate", "mtpr", "mcpr", "crr", "avg_tprate"}
+_RAIN_NAMES = {
+    *("tp", "cp", "lsp", "mtpr", "mcpr", "crr", "avg_tprate", "total_precipitation", "convective_precipitation"),
+    *("pr", "prc", "rr", "prcp", "prate", "precip", "precipitation", "rain", "rainfall"),
+}
 _RAIN_STANDARD_NAME = re.compile(r".*(precipitation|rainfall)_(amount|flux|rate)")
 # Files from the old Climate Data Store do not mark their accumulations.
 _ERA5_ACCUMULATIONS = {
@@ -30,10 +34,7 @@ def conversion(source: str, target: str) -> tuple[float, float] | None:
     if source == target:
         return 1.0, 0.0
     try:
-        zero, one = (
-            _registry().Quantity(value, _SPELLINGS.get(source, source)).m_as(_SPELLINGS.get(target, target))
-            for value in (0.0, 1.0)
-        )
+        zero, one = (_registry().Quantity(value, _spelled(source)).m_as(_spelled(target)) for value in (0.0, 1.0))
     except Exception:  # pint's parser raises a dozen unrelated types
         return None
     return float(one - zero), float(zero)
@@ -71,6 +72,10 @@ def is_era5_accumulation(name: str, attributes: Mapping[str, Any]) -> bool:
     units = attributes.get("units", "")
     by_name = name in _ERA5_ACCUMULATIONS and units in ("m", "m of water equivalent", "J m**-2", "J m-2")
     return by_name or attributes.get("GRIB_stepType") == "accum"
+
+
+def _spelled(units: str) -> str:
+    return _SPELLINGS.get(units, units).replace("Kg", "kg")
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import glob
 import tomllib
 from collections.abc import Iterable, Mapping
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, Self
 
@@ -89,9 +90,9 @@ class Experiment(Section):
         def anchor(section: Any) -> Any:
             if section.files:
                 escaped = Path(glob.escape(str(folder)))
-                paths = {"files": [str(escaped / Path(name).expanduser()) for name in section.files]}
+                paths = {"files": [str(escaped / expanduser(name)) for name in section.files]}
                 return section.model_copy(update=paths)
-            return section.model_copy(update={"catalogue": str(folder / Path(section.catalogue).expanduser())})
+            return section.model_copy(update={"catalogue": str(folder / expanduser(section.catalogue))})
 
         scenarios = {name: anchor(scenario) for name, scenario in self.scenarios.items()}
         return self.model_copy(

@@ -82,9 +82,9 @@ class _Fields(Section):
 class Predictors(_Fields):
     files: Names
     variables: Annotated[Names, AfterValidator(lambda names: [_variable(name) for name in names])]
-    months: Annotated[list[Annotated[int, Field(ge=1, le=12)]], AfterValidator(lambda m: sorted(set(m)))] = Field(
-        default=list(range(1, 13)), min_length=1
-    )
+    months: Annotated[
+        list[Annotated[int, Field(ge=1, le=12)]], BeforeValidator(_as_list), AfterValidator(lambda m: sorted(set(m)))
+    ] = Field(default=list(range(1, 13)), min_length=1)
     step: Annotated[Literal["1D"], BeforeValidator(lambda s: "1D" if s in ("1d", "24h") else s)] = "1D"
     day_start: int = Field(default=0, ge=-23, le=23)
     transform: dict[str, Transform] = {}

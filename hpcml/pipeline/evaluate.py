@@ -41,7 +41,7 @@ class Evaluate:
         is_validated = job.experiment.train.validation == "folds"
         evaluation = job.task.evaluate(shards, outputs, is_validated)
 
-        discard_results(folder)
+        _discard_results(folder)
         for name, dataset in evaluation.predictions.items():
             dataset.attrs |= {"Conventions": "CF-1.8", "source": f"hpcml {hpcml.__version__}"}
             with atomic.writing(folder.predictions(name)) as temporary:
@@ -63,8 +63,17 @@ class Evaluate:
         for note in notes:
             seat.progress.note(note)
 
+    def discard_if_outdated(self) -> None:
+        """So that scores of other members or data cannot pass for this job's."""
+        if self.folder.results.exists() and not self.is_settled() and self.claim.take():
+            try:
+                if not self.is_settled():
+                    _discard_results(self.folder)
+            finally:
+                self.claim.release()
+
     def _fingerprint(self) -> str:
-        states = [[m.name, m.failure() or atomic.read_json(m.files.provenance)] for m in self.members]
+        states = [[m.name, atomic.read_json(m.files.provenance) if m.is_done() else m.failure()] for m in self.members]
         scenarios = list(self.job.experiment.scenarios)
         return fingerprint({"data": self.job.data_fingerprint, "members": states, "scenarios": scenarios})
 
@@ -107,7 +116,7 @@ class Report:
         atomic.write_text(self.folder.report, render(self.folder))
 
 
-def discard_results(folder: RunFolder) -> None:
-    """Remove what follows from the members, so that none of it can pass for current."""
-    for path in [folder.results, folder.report, folder.scores, *folder.predictions("").parent.glob("*.nc")]:
+def _discard_results(folder: RunFolder) -> None:
+    models = atomic.read_json(folder.results).get("models", [])
+    for path in [folder.report, folder.scores, *map(folder.predictions, models), folder.results]:
         path.unlink(missing_ok=True)

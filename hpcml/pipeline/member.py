@@ -59,7 +59,8 @@ class Member:
         return self.is_done() or self.failure() is not None
 
     def is_done(self) -> bool:
-        return self.files.provenance.exists() and not self._changes()
+        products = (self.files.provenance, self.files.weights, self.files.predictions)
+        return all(path.exists() for path in products) and not self._changes()
 
     def failure(self) -> str | None:
         return atomic.read_json(self.files.failure).get("cause") if not self._changes() else None
@@ -85,6 +86,8 @@ class Member:
                 self.fail(cause, seat, traceback.format_exc())
             finally:
                 seat.replicas.abort(f"{self.name} failed: {cause}")
+            if seat.resources.gpu is not None:
+                raise SystemExit(1) from None  # a CUDA error stays with its process; the pool starts a new one
 
     def fail(self, cause: str, seat: Seat, details: str = "") -> None:
         atomic.write_json(self.files.failure, {"cause": cause, "traceback": details})
@@ -96,8 +99,8 @@ class Member:
     def _prepare_folder(self) -> None:
         if not self.job.force and self.stale_changes():
             raise InputError(f"another submission has trained {self.name} with other settings.")
+        self.files.provenance.unlink(missing_ok=True)
         if self._changes() and self.files.path.exists():
-            self.files.provenance.unlink(missing_ok=True)
             shutil.rmtree(self.files.path)
         atomic.remove_drafts(self.files.path)
         atomic.write_json(self.files.recipe, self.recipe)

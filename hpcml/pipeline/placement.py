@@ -4,7 +4,7 @@ All of it follows from the experiment and the machine, and never from the work t
 number of threads changes a member's roundings.
 """
 
-import ctypes.util
+import ctypes
 import os
 import socket
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import Literal
 import joblib
 import psutil
 
+from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.training.replicas import Replicas
 
@@ -50,17 +51,29 @@ def in_group(replicas: Replicas) -> Resources:
     everyone = replicas.gather(own)
     neighbours = [rank for rank, (host, _) in enumerate(everyone) if host == own[0]]
     threads = max(1, joblib.cpu_count(only_physical_cores=True) // everyone.count(own))
-    gpus = count_gpus()
-    # Under --gpus-per-task each rank sees a single card, numbered 0.
+    cards = replicas.everywhere(lambda: (own[0], count_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")))
+    # Where Slurm hides the other cards from each task, all ranks see one card 0, and each is another.
+    is_fenced = "SLURM_STEP_GPUS" in os.environ
+    for host, gpus, visible in cards:
+        if 0 < gpus < cards.count((host, gpus, visible)) and not (is_fenced and gpus == 1):
+            raise InputError(f"{host} has more ranks than its {gpus} GPUs. Launch one rank for each GPU.")
+    gpus = cards[replicas.rank][1]
     gpu = neighbours.index(replicas.rank) % gpus if gpus else None
     return Resources(threads, gpu, int(_memory() * _CACHE_SHARE / len(neighbours)))
 
 
 def count_gpus() -> int:
-    if not ctypes.util.find_library("cuda"):  # without the driver, spare the second that torch takes to load
-        return 0
+    """Refuses cards that this torch has no kernels for, on which every member would fail in turn."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0  # without the driver, spare the second that torch takes to load
     import torch
 
+    from hpcml.training.devices import check_kernels
+
+    for gpu in range(torch.cuda.device_count()):
+        check_kernels(torch.cuda.get_device_capability(gpu), torch.cuda.get_arch_list())
     return torch.cuda.device_count()
 
 

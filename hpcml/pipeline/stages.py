@@ -5,7 +5,7 @@ from collections.abc import Collection
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.pipeline import group, pool
-from hpcml.pipeline.evaluate import Evaluate, Report, discard_results
+from hpcml.pipeline.evaluate import Evaluate, Report
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.member import Member, members_of
 from hpcml.pipeline.plan import plan
@@ -51,10 +51,7 @@ def _check_trained(members: list[Member]) -> None:
 
 def _adopt_settings(job: Job, members: list[Member], retry: bool) -> None:
     """From here on the run folder stands for this job's settings."""
-    results = atomic.read_json(job.folder.results)
-    has_new_data = bool(results) and results["data"]["fingerprint"] != job.data_fingerprint
-    if has_new_data or any(member.stale_changes() for member in members):
-        discard_results(job.folder)
     atomic.write_text(job.folder.settings, job.experiment.to_toml())
     for member in members if retry else ():
         member.files.failure.unlink(missing_ok=True)
+    Evaluate(job, members).discard_if_outdated()

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hpcml.errors import InputError
+
 
 @contextmanager
 def draft(path: Path) -> Iterator[Path]:
@@ -51,3 +53,5 @@ def read_json(path: Path) -> dict[str, Any]:
         return json.loads(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
         return {}
+    except ValueError:
+        raise InputError(f"{path} is damaged. Restore it, or delete it to have it made again.") from None

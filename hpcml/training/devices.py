@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from itertools import pairwise
 
 import torch
@@ -25,6 +26,18 @@ def open_device(gpu: int | None, threads: int) -> torch.device:
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda", gpu)
+
+
+def check_kernels(capability: tuple[int, int], architectures: list[str]) -> None:
+    """A binary (sm_80) runs on later cards of its generation, and PTX (compute_80) on all later cards."""
+    for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(architectures)):
+        built_for = divmod(int(number), 10)
+        if built_for <= capability and (kind == "compute" or built_for[0] == capability[0]):
+            return
+    raise InputError(
+        f"torch {torch.__version__} has no kernels for this GPU (compute capability {capability[0]}.{capability[1]}). "
+        "For a V100, install torch 2.10, or a cu126 build up to 2.14."
+    )
 
 
 def precision_for(setting: str, capability: tuple[int, int] | None) -> str:

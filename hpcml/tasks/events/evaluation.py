@@ -15,6 +15,7 @@ from hpcml.verify.combining import blend_weights, cross_fit
 from hpcml.verify.events import best_threshold, score
 
 VARIABLE = "probability"
+_NEARLY_CONSTANT = 0.01
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,25 @@ class Evaluator:
             pd.DataFrame(rows, columns=["model", "member", "split", "variable", "metric", "value", "low", "high"]),
             {name: self._dataset(name, forecasts[name], thresholds[name]) for name in ranked},
             {"base_rate": self.base_rate, "thresholds": thresholds, "blend": weights},
-            [f"{name} lacks a validation fold, so it is ranked last and is not in the blend." for name in partial],
+            [f"{name} lacks a validation fold, so it is ranked last and is not in the blend." for name in partial]
+            + self._weak_members(forecasts),
         )
+
+    def _weak_members(self, forecasts: Mapping[str, Forecast]) -> list[str]:
+        flat, unskilled = [], []
+        for name, forecast in forecasts.items():
+            for number, member in forecast.members.items():
+                known = ~np.isnan(member.train)
+                p, y = member.train[known], self.y[known]
+                if np.ptp(p) < _NEARLY_CONSTANT:
+                    flat.append(f"{name}/{number}")
+                elif np.mean((p - y) ** 2) >= np.mean((self.base_rate - y) ** 2):
+                    unskilled.append(f"{name}/{number}")
+        findings = {
+            f"Nearly constant, within {_NEARLY_CONSTANT}": flat,
+            f"No better than climatology on their {'validation' if self.is_validated else 'training'} days": unskilled,
+        }
+        return [f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names]
 
     def _ensemble(self, outputs: Mapping[int, MemberOutput]) -> Forecast:
         """On a training day, the mean of the members that held it out; on a test day, the mean of all."""

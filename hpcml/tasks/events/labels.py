@@ -39,7 +39,7 @@ class CatalogueLabels:
 
 
 class ThresholdLabels:
-    """A day is an event if any cell or station meets all conditions, and has no record if none has values."""
+    """A day is an event if any cell or station meets all conditions, and has no record if most are missing."""
 
     def __init__(self, target: Target, paths: list[Path], day_start: int, calendar: str) -> None:
         self._conditions = target.conditions
@@ -53,16 +53,20 @@ class ThresholdLabels:
         self._covered = calendar_days.within(target.coverage, calendar) if target.coverage else first.days
         self._limits = [self._limit(condition) for condition in self._conditions]
         spelled = (
-            f"{c.name} {c.symbol} {limit:g} {self._variables[c.name].units}".strip()
+            f"{self._variables[c.name].label} {c.symbol} {limit:g} {self._variables[c.name].units}".strip()
             for c, limit in zip(self._conditions, self._limits, strict=True)
         )
         self.description = f"an event is {' and '.join(spelled)} at any point; the record runs from {first.span()}"
 
     def read(self, days: np.ndarray) -> np.ndarray:
         pieces = np.split(days, range(self._days_a_read, len(days), self._days_a_read))
-        return np.where(np.isin(days, self._covered), np.concatenate(list(map(self._label, pieces))), np.nan)
+        is_event, points = np.hstack([self._look_at(piece) for piece in pieces])
+        # The reference is the best of these days, which share a split, since networks grow over the decades.
+        has_record = (is_event == 1) | (points >= max(1, points.max() / 2))
+        return np.where(has_record & np.isin(days, self._covered), is_event, np.nan)
 
-    def _label(self, days: np.ndarray) -> np.ndarray:
+    def _look_at(self, days: np.ndarray) -> np.ndarray:
+        """For each day, whether a point meets the conditions, and how many have values."""
         # In single precision, a stored 20.1 equals a limit of 20.1.
         values = {
             name: variable.read(days).astype("f4").reshape(len(days), -1) for name, variable in self._variables.items()
@@ -71,7 +75,7 @@ class ThresholdLabels:
         meets = [
             c.holds(values[c.name], np.float32(limit)) for c, limit in zip(self._conditions, self._limits, strict=True)
         ]
-        return np.where(known.any(axis=1), (known & np.all(meets, axis=0)).any(axis=1), np.nan)
+        return np.array([(known & np.all(meets, axis=0)).any(axis=1), known.sum(axis=1)])
 
     def _limit(self, condition: Condition) -> float:
         """The condition's number in the variable's units."""

@@ -1,0 +1,65 @@
+"""Refusing totals that would give a wrong daily sum."""
+
+import numpy as np
+
+from hpcml.data import units
+from hpcml.data.days import DAY, HOUR
+from hpcml.data.netcdf import Layout
+from hpcml.errors import InputError
+
+_MOST_DAYS_SEARCHED = 120
+_TELLING_DAYS = 5
+
+
+def check(name: str, layouts: list[Layout], step_seconds: int, statistic: str | None) -> None:
+    """`statistic` is the user's choice, if there is one."""
+    first = layouts[0]
+    remedy = f'statistic = {{ "{name}" = "sum" }}'
+    is_described = "standard_name" in first.attributes or "cell_methods" in first.attributes
+    is_known = is_described or units.is_rain(first.name, first.attributes)
+    if first.units == "mm" and step_seconds < DAY and not (is_known or statistic):
+        raise InputError(
+            f"'{name}' is in mm, and may be a total for each step. Say so with {remedy}, or give \"mean\"."
+        )
+    if first.is_bounded or not units.is_era5_accumulation(first.name, first.attributes):
+        return
+    if HOUR < step_seconds < DAY and statistic in (None, "sum"):
+        raise InputError(
+            f"'{name}' holds one hour's total every {step_seconds // HOUR} hours, so its sum would miss most "
+            f"of the day. Download all 24 hours, or set {remedy.replace('sum', 'mean')}."
+        )
+    if step_seconds == DAY and first.seconds[0] % DAY and not statistic:
+        raise InputError(
+            f"'{name}' has one stamp a day, and ERA5's totals cover only the hour before their stamp. "
+            f"Download all 24 hours or, if these are totals of whole days, set {remedy}."
+        )
+    if step_seconds == HOUR and _runs_on_from_midnight(layouts):
+        raise InputError(
+            f"'{name}' grows through each UTC day, so it is a running total, as in ERA5-Land, and its sum "
+            "would count the same hours again. Take differences between the hours first."
+        )
+
+
+def _runs_on_from_midnight(layouts: list[Layout]) -> bool:
+    """ERA5-Land has ERA5's metadata, so only the values of the first wet days can tell them apart."""
+    whole_days = [(layout, steps) for layout in layouts[:_MOST_DAYS_SEARCHED] for steps in _whole_days(layout)]
+    growing = 0
+    for layout, steps in whole_days[:_MOST_DAYS_SEARCHED]:
+        size = np.abs(np.nan_to_num(layout.read(steps))).reshape(len(steps), -1)
+        change = np.diff(size, axis=0)
+        if not change.any():
+            continue
+        # Evaporation changes its sign at night, so even its running total shrinks a little.
+        if -change.clip(max=0).sum() > 0.2 * change.clip(min=0).sum() or size[0].sum() > 0.5 * size[-1].sum():
+            return False
+        if (growing := growing + 1) == _TELLING_DAYS:
+            break
+    return growing >= 3
+
+
+def _whole_days(layout: Layout) -> list[np.ndarray]:
+    """For each day that has them all, the steps from 01 to 23 UTC; 00 UTC may lie in the next file."""
+    order = np.argsort(layout.seconds)
+    seconds = layout.seconds[order]
+    starts = np.flatnonzero((seconds[:-22] % DAY == HOUR) & (seconds[22:] - seconds[:-22] == 22 * HOUR))
+    return [order[start : start + 23] for start in starts]
