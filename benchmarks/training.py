@@ -24,18 +24,18 @@ from hpcml.tasks.events import demo
 
 MEMBERS = 4
 # Steps that keep hpcml's start-up under a tenth of its time on two cores, and a training period that they
-# pass through five times or more, as real training does.
+# pass through about five times or more, as real training does.
 LONG, SHORT = ["2001", "2005"], ["2001-05", "2001-06"]
 CASES = {
     "logreg": (10000, LONG),
-    "simple": (2500, LONG),
-    "lenet": (2500, LONG),
-    "cifar": (1000, LONG),
-    "alexnet": (20, SHORT),
+    "simple": (3500, LONG),
+    "lenet": (2700, LONG),
+    "cifar": (1100, LONG),
+    "alexnet": (17, SHORT),
     "allcnn": (56, SHORT),
     "resnet": (250, LONG),
     "densenet": (48, SHORT),
-    "googlenet": (16, SHORT),
+    "googlenet": (15, SHORT),
 }
 # A baseline is the faster of two styles. The first round finds it, and later ones repeat only that.
 BASELINES = {"plain": ("plain", "lightning"), "hand-tuned": ("tuned", "compiled")}
