@@ -78,10 +78,19 @@ def test_undefined_scores():
     assert (found["f1"].value, found["recall"].value, found["bss"].value) == (0, 0, 0)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_no_threshold_beats_the_best(seed):
-    p, o = forecasts(seed, cases=30)
-    assert oracle_ets(p > best_threshold(p, o), o) == pytest.approx(max(oracle_ets(p > t, o) for t in p))
+@pytest.mark.parametrize("rarity", [1, 6])
+def test_a_threshold_from_200_days_is_nearly_the_best_for_all_time(rarity):
+    random = np.random.default_rng(0)
+    p = random.random(20000) ** rarity
+    o = (random.random(len(p)) < p).astype(float)
+    best = max(oracle_ets(p > threshold, o) for threshold in np.linspace(0.1, 0.9, 17))
+    fitted = [oracle_ets(p > best_threshold(p[rows], o[rows]), o) for rows in np.arange(2000).reshape(10, 200)]
+    assert np.mean(fitted) > best - 0.015
+
+
+def test_a_threshold_separates_what_can_be_separated():
+    p = np.array([0.01] * 95 + [0.02, 0.03, 0.2, 0.3, 0.9])
+    assert 0.03 < best_threshold(p, p > 0.1) < 0.2
 
 
 def test_reliability_agrees_with_scikit_learn():

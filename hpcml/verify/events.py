@@ -14,6 +14,7 @@ Other undefined scores are NaN. Cases that lack a probability or an outcome are 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from hpcml.verify import bootstrap
 
@@ -68,16 +69,17 @@ def score(
 
 
 def best_threshold(probability: np.ndarray, outcome: np.ndarray) -> float:
-    """The threshold with the highest ETS, halfway between two probabilities; 0.5 where none can be told."""
-    levels, level = np.unique(probability.astype(float), return_inverse=True)
-    if len(levels) < 2 or np.ptp(outcome) == 0:
+    """The threshold with the highest ETS; 0.5 where none can be told.
+
+    The raw curve's peak is mostly noise, so each probability is first blurred by a Gaussian of Scott's width.
+    """
+    p = probability.astype(float)
+    if len(p) < 2 or np.ptp(p) == 0 or np.ptp(outcome) == 0:
         return 0.5
-    alarms = len(outcome) - np.bincount(level).cumsum()[:-1]
-    hits = outcome.sum() - np.bincount(level, outcome).cumsum()[:-1]
-    ets = _ets(hits, alarms, np.float64(outcome.sum()), np.float64(len(outcome)))
-    best = np.flatnonzero(ets == ets.max())
-    middle = best[len(best) // 2]
-    return float(levels[middle : middle + 2].mean())
+    candidates = np.linspace(p.min(), p.max(), 203)[1:-1]
+    forecast = ndtr((p - candidates[:, None]) / (p.std() * len(p) ** -0.2))
+    hits, alarms = (forecast * outcome).sum(axis=1), forecast.sum(axis=1)
+    return float(candidates[_ets(hits, alarms, np.float64(outcome.sum()), np.float64(len(p))).argmax()])
 
 
 def reliability(probability: np.ndarray, outcome: np.ndarray, bins: int = 10) -> tuple[np.ndarray, ...]:
