@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from hpcml.experiment.variants import Model
 from hpcml.models import eof, forest, lasso, nls, nnet
@@ -31,6 +32,13 @@ PUBLISHED_PARAMETERS = {
     "densenet": 1_016_130,
     "googlenet": 10_172_034,
 }
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread():
+    """As in a run. On a busy machine, more make these small fits many times slower."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.is_network])
@@ -103,6 +111,14 @@ def test_nnet_learns_what_no_linear_model_can():
     y = (x[:, 0] * x[:, 1] > 0).astype(float)
     arrays = nnet.fit(x[:400], y[:400], blocks=np.arange(400), seed=0, penalty=0.3)
     assert roc_auc_score(y[400:], nnet.predict(arrays, x[400:])) > 0.97
+
+
+def test_nnet_with_more_features_than_samples():
+    x, y, blocks = logistic_data(400, 3)
+    wide = x @ np.random.default_rng(1).normal(size=(3, 300))
+    arrays = nnet.fit(wide[:150], y[:150], blocks=blocks[:150], seed=0, penalty="search")
+    best = roc_auc_score(y[150:], 2 * x[150:, 0] - x[150:, 1])
+    assert roc_auc_score(y[150:], nnet.predict(arrays, wide[150:])) > best - 0.02
 
 
 def with_eigenvalues(eigenvalues, samples=200):

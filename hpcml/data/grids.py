@@ -1,5 +1,7 @@
 """Cutting latitude-longitude boxes, and resizing fields."""
 
+import functools
+
 import numpy as np
 
 from hpcml.experiment.sections import Region
@@ -56,6 +58,7 @@ def resize(fields: np.ndarray, size: int) -> np.ndarray:
     return (rows @ fields @ columns.T).astype(np.float32)
 
 
+@functools.cache
 def _triangle_weights(source: int, target: int) -> np.ndarray:
     ratio = source / target
     distance = np.abs((np.arange(target)[:, None] + 0.5) * ratio - (np.arange(source) + 0.5))

@@ -18,6 +18,11 @@ PENALTIES = (0.3, 1.0, 2.0, 4.0, 8.0)
 
 def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float | Literal["search"]) -> Arrays:
     """Each layer's weights and biases, stacked over the nets. `penalty` is scikit-learn's L2 `alpha`."""
+    if x.shape[1] > len(x):
+        # Under an L2 penalty the best weights lie in the span of the samples, where fitting is cheaper.
+        span = np.linalg.qr(x.T)[0]
+        arrays = fit(x @ span, y, blocks=blocks, seed=seed, penalty=penalty)
+        return arrays | {"weight0": span @ arrays["weight0"]}
     starts = np.random.SeedSequence(seed).generate_state(NETS)
     if penalty == "search":
         penalty = best(PENALTIES, partial(_solve, starts=starts[:1]), predict, x, y, blocks)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hpcml.data import blocks, days, grids, moments, shards
 from hpcml.data.predictors import PredictorSource
@@ -135,7 +136,8 @@ class Preprocess:
                     staging / part["file"], (grids.resize(image, size) for image in x), shape, y, time, {}
                 )
 
-        self._spread(seat, source.manifest["parts"], write)
+        with threadpool_limits(1):  # on a busy machine, threads make these small products many times slower
+            self._spread(seat, source.manifest["parts"], write)
         return source.manifest | {"shape": shape}
 
     def _open_sources(self) -> Sources:

@@ -74,7 +74,7 @@ def best_threshold(probability: np.ndarray, outcome: np.ndarray) -> float:
     The raw curve's peak is mostly noise, so each probability is first blurred by a Gaussian of Scott's width.
     """
     p = probability.astype(float)
-    if len(p) < 2 or np.ptp(p) == 0 or np.ptp(outcome) == 0:
+    if len(p) < 2 or np.ptp(p) == 0 or outcome.min() == outcome.max():
         return 0.5
     candidates = np.linspace(p.min(), p.max(), 203)[1:-1]
     forecast = ndtr((p - candidates[:, None]) / (p.std() * len(p) ** -0.2))
