@@ -8,7 +8,7 @@ from hpcml.data import blocks
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.member import Member
-from hpcml.pipeline.worker import Seat
+from hpcml.pipeline.worker import Seat, claim_if_unsettled
 from hpcml.store import atomic
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import FORMAT_VERSION, RunFolder
@@ -65,10 +65,9 @@ class Evaluate:
 
     def discard_if_outdated(self) -> None:
         """So that scores of other members or data cannot pass for this job's."""
-        if self.folder.results.exists() and not self.is_settled() and self.claim.take():
+        if self.folder.results.exists() and claim_if_unsettled(self):
             try:
-                if not self.is_settled():
-                    _discard_results(self.folder)
+                _discard_results(self.folder)
             finally:
                 self.claim.release()
 

@@ -40,7 +40,7 @@ U = TypeVar("U", bound=Unit)
 def work(units: Sequence[Unit], seat: Seat) -> None:
     """Do each of the units that is neither settled nor held by another worker."""
     for unit in units:
-        if seat.replicas.on_leader(partial(_claim, unit)):
+        if seat.replicas.on_leader(partial(claim_if_unsettled, unit)):
             try:
                 unit.do(seat)
             finally:
@@ -71,7 +71,7 @@ def wait_for_free(units: Sequence[U], progress: Progress) -> list[U]:
     return []
 
 
-def _claim(unit: Unit) -> bool:
+def claim_if_unsettled(unit: Unit) -> bool:
     if unit.is_settled() or not unit.claim.take():
         return False
     if unit.is_settled():  # another worker finished it between the look and the claim
