@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpcml import scheduler, stopping
+from hpcml import faults, scheduler, stopping
 from hpcml.cluster import batch, control, scripts
 from hpcml.cluster.profile import Profile
 from hpcml.cluster.requeue import surviving
 from hpcml.errors import InputError, MemberWarning, UnfinishedError, unknown
 from hpcml.experiment import Experiment, own_code
 from hpcml.experiment.experiment import check_task
-from hpcml.store import atomic
+from hpcml.store import products
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import connect
 
@@ -27,8 +27,11 @@ if TYPE_CHECKING:
     from hpcml.cluster.doctor import Finding
     from hpcml.cluster.status import Status
     from hpcml.data.survey import Survey
+    from hpcml.tasks.stored import Stored
 
 STAGES = ("preprocess", "train", "evaluate", "report")
+
+Code = str | Path | Sequence[str | Path]
 
 
 class Run:
@@ -50,6 +53,7 @@ class Run:
     def experiment(self) -> Experiment:
         return Experiment.load(self._folder.settings)
 
+    @faults.explained()
     def status(self) -> Status:
         """The state of the members, stages and jobs. Printed, it is what `hpcml status` shows."""
         from hpcml.cluster.status import status_of
@@ -74,14 +78,13 @@ class Run:
         """The table of scores.csv."""
         from hpcml.report.tables import read_scores
 
-        self._results()
+        self._stored()
         return read_scores(self._folder)
 
     def ranking(self, split: str = "test") -> pd.DataFrame:
         """The ensembles' scores on a split, one model a row, in the order in which validation ranks them."""
         from hpcml.report.tables import rankings
 
-        self._results()
         if split not in (tables := rankings(self._folder)):
             raise InputError(unknown("split", split, tables))
         return tables[split]["value"]
@@ -90,25 +93,23 @@ class Run:
         """A model's predictions for the test period."""
         import xarray as xr
 
-        if model not in (models := self._results()["models"]):
+        if model not in (models := (stored := self._stored()).models):
             raise InputError(unknown("model", model, models))
-        return xr.load_dataset(self._folder.predictions(model))
+        return xr.load_dataset(stored.product.checked(self._folder.predictions(model)))
 
     def scenario(self, name: str, model: str | None = None) -> xr.Dataset:
         """A model's predictions under a scenario, read as they are used. By default, the model that ranks first."""
         import xarray as xr
 
-        from hpcml.tasks.stored import SCENARIO_SUMMARY
-
-        paths = self._folder.scenario("").glob(f"*/{SCENARIO_SUMMARY}")
-        finished = {path.parent.name: atomic.read_json(path) for path in paths}
+        finished = products.scenarios(self._folder)
         if name not in finished:
             raise InputError(unknown("finished scenario", name, finished))
-        models = finished[name]["models"]
+        models = finished[name].read()["models"]
         if model is not None and model not in models:
             raise InputError(unknown("model", model, models))
-        return xr.open_dataset(self._folder.scenario(name) / f"{model or models[0]}.nc")
+        return xr.open_dataset(finished[name].checked(self._folder.scenario(name) / f"{model or models[0]}.nc"))
 
+    @faults.explained()
     def predict(
         self,
         data: xr.Dataset | xr.DataArray | str | Path | Sequence[str | Path],
@@ -117,7 +118,7 @@ class Run:
         variables: Mapping[str, str] | None = None,
         adjust: str = "none",
         out: str | Path | None = None,
-        code: str | Path | Sequence[str | Path] = (),
+        code: Code = (),
         climate: str | None = None,
         km: float | None = None,
         draws: int | None = None,
@@ -134,9 +135,8 @@ class Run:
         from hpcml.data.netcdf import find_files, save_for_reading
         from hpcml.pipeline.predict import Wishes, predict
         from hpcml.pipeline.progress import Log
-        from hpcml.tasks.stored import Stored
 
-        self._results()
+        stored = self._stored()
         for source in _texts(code):
             own_code.allow(source)
         with tempfile.TemporaryDirectory() as scratch:
@@ -146,31 +146,33 @@ class Run:
             paths = find_files(_texts(data))
             path = Path(out or Path(scratch, "predictions.nc")).expanduser()
             wishes = Wishes(model, variables or {}, adjust, climate, km, draws)
-            predict(Stored(self._folder), paths, path, wishes, Log().note)
+            predict(stored, paths, path, wishes, Log().note)
             return xr.open_dataset(path) if out else xr.load_dataset(path)
 
-    def _results(self) -> dict:
-        if not (results := atomic.read_json(self._folder.results)):
-            raise InputError(f"{self.path} has no scores yet. Finish it with 'hpcml run'.")
-        return results
+    def _stored(self) -> Stored:
+        from hpcml.tasks.stored import Stored
+
+        return Stored(self._folder)
 
 
+@faults.explained()
 def run(
     experiment: Experiment | str | Path,
     out: str | Path | None = None,
     *,
     stages: Collection[str] = STAGES,
     force: bool = False,
+    code: Code = (),
 ) -> Run:
     """Do what is missing in `out`, by default runs/<name>. Under an MPI launch, call it on every rank.
 
     `force` redoes the shards and members that a change has made stale. A failed member does not stop the
     others; it is named in a warning and in `Run.failures`. SIGTERM, SIGUSR1 and SIGUSR2 make it save and exit.
+    `code` names the files or modules of your own networks, where the settings come from a run folder.
     """
     stages = [stages] if isinstance(stages, str) else stages
     _check_stages(stages)
-    if not isinstance(experiment, Experiment):
-        experiment = Experiment.load(experiment)
+    experiment = _loaded(experiment, code)
     from hpcml.pipeline.stages import execute
 
     folder = RunFolder.at(out, experiment.name)
@@ -179,6 +181,7 @@ def run(
     return Run(folder, failures)
 
 
+@faults.explained()
 def submit(
     experiment: Experiment | str | Path,
     out: str | Path | None = None,
@@ -187,14 +190,14 @@ def submit(
     force: bool = False,
     dry_run: bool = False,
     bench: str | Path | None = None,
+    code: Code = (),
 ) -> Run:
     """Queue jobs for what is missing in `out`, and return at once. Without Slurm, do it here like `run`.
 
     `profile` is a site profile's file; without one, the jobs go to Slurm's default partition. `dry_run` only prints
     the plan, the job scripts, and the device hours that follow from `bench`, a JSON file of `hpcml bench`.
     """
-    if not isinstance(experiment, Experiment):
-        experiment = Experiment.load(experiment)
+    experiment = _loaded(experiment, code)
     if bench and not dry_run:
         raise InputError("--bench serves the estimate of --dry-run. Add that, or leave it out to submit.")
     site, has_slurm = Profile.load(profile) if profile else None, scheduler.is_present()
@@ -212,30 +215,34 @@ def submit(
 
 
 def run_as_command(
-    path: Path, overrides: Mapping[str, Any], out: Path | None, stages: Collection[str], force: bool
+    path: Path, overrides: Mapping[str, Any], out: Path | None, stages: Collection[str], force: bool, code: list[str]
 ) -> Run:
     """Like `run`; in a Slurm job, it is also requeued at the warning that the job has asked for."""
     with surviving(RunFolder.at(out, path.stem), only_at=stopping.WARNINGS):
-        return run(connect().on_leader(lambda: Experiment.load(path, overrides)), out, stages=stages, force=force)
+        experiment = connect().on_leader(lambda: Experiment.load(path, overrides))
+        return run(experiment, out, stages=stages, force=force, code=code)
 
 
-def run_in_job(path: Path | None, overrides: Mapping[str, Any], out: Path | None, until: str, force: bool) -> Run:
+def run_in_job(
+    path: Path | None, overrides: Mapping[str, Any], out: Path | None, until: str, force: bool, code: list[str]
+) -> Run:
     """As one task of an sbatch job or array, up to a stage. Without a path, the demo."""
     _check_stages([until])
     folder = RunFolder.at(out, path.stem if path else "demo")
     with surviving(folder):
-        submission = connect().on_leader(lambda: batch.join(path, overrides, folder, force))
+        submission = connect().on_leader(lambda: batch.join(path, overrides, code, folder, force))
         return Run(folder, batch.work(submission, STAGES[: STAGES.index(until) + 1], force))
 
 
+@faults.explained()
 def open_run(path: str | Path) -> Run:
     folder = RunFolder.at(path)
-    if not folder.stamp.exists():
+    if not folder.is_run():
         raise InputError(f"{folder.path} is not a run folder.")
-    folder.check()
-    return Run(folder, atomic.read_json(folder.results).get("failures", {}))
+    return Run(folder, products.results(folder).read().get("failures", {}))
 
 
+@faults.explained()
 def inspect(files: str | Path | Sequence[str | Path]) -> Survey:
     """What hpcml sees in data files, taken together. Print it."""
     from hpcml.data.netcdf import find_files
@@ -296,6 +303,10 @@ def init(task: str, folder: Path) -> Path:
     except OSError as error:
         raise InputError(f"cannot write {error.filename or path}: {error.strerror}.") from None
     return path
+
+
+def _loaded(experiment: Experiment | str | Path, code: Code) -> Experiment:
+    return (experiment if isinstance(experiment, Experiment) else Experiment.load(experiment)).with_code(_texts(code))
 
 
 def _texts(paths: str | Path | Sequence[str | Path]) -> list[str]:

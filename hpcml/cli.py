@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import hpcml
-from hpcml import api
+from hpcml import api, faults
 from hpcml.errors import InputError, MemberWarning
 from hpcml.experiment.experiment import Experiment, parse_assignments
 from hpcml.training.replicas import connect
@@ -32,6 +32,10 @@ Overrides = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", help="Redo the shards and members that a change made stale.")]
 ProfileFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A site profile, such as slurm/v100.toml.")]
+Code = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE.py", help="The file of your own network, which a run folder never loads by itself."),
+]
 RunPath = Annotated[Path, typer.Argument(help="The run folder.")]
 
 
@@ -59,7 +63,7 @@ def demo(
     out = out or Path("runs", "demo" if task == "events" else f"demo-{task}")
     with connect().aborting_on_errors():
         path = api.demo_experiment(task, out)
-    _run(path, out, overrides, force, api.STAGES)
+    _run(path, out, overrides, force, api.STAGES, [])
 
 
 @app.command()
@@ -80,8 +84,14 @@ def inspect(
 
 def _add_command(name: str, stages: Collection[str], summary: str) -> None:
     @app.command(name, help=summary)
-    def command(experiment: ExperimentFile, out: Out = None, overrides: Overrides = None, force: Force = False) -> None:
-        _run(experiment, out, overrides, force, stages)
+    def command(
+        experiment: ExperimentFile,
+        out: Out = None,
+        overrides: Overrides = None,
+        force: Force = False,
+        code: Code = None,
+    ) -> None:
+        _run(experiment, out, overrides, force, stages, code or [])
 
 
 _add_command(
@@ -108,10 +118,11 @@ def submit(
         typer.Option(metavar="FILE.json", help="What 'hpcml bench' measured.", show_default="the run folder's"),
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Return only when the jobs have ended.")] = False,
+    code: Code = None,
 ) -> None:
     """Queue Slurm jobs for what is missing, up to the report. Without Slurm, run it here."""
     settings = Experiment.load(experiment, parse_assignments(overrides or []))
-    run = api.submit(settings, out, profile=profile, force=force, dry_run=dry_run, bench=bench)
+    run = api.submit(settings, out, profile=profile, force=force, dry_run=dry_run, bench=bench, code=code or ())
     if run.jobs and not wait:
         print(f"Follow it with: hpcml status {shlex.quote(str(run.path))}")
     elif not dry_run:
@@ -125,10 +136,11 @@ def batch(
     overrides: Overrides = None,
     force: Force = False,
     until: Annotated[str, typer.Option(metavar="STAGE", help="The last stage to do.")] = "report",
+    code: Code = None,
 ) -> None:
     """For sbatch scripts: share a run with the job's other tasks, and requeue when stopped."""
     with connect().aborting_on_errors():
-        run = api.run_in_job(experiment, parse_assignments(overrides or []), out, until, force)
+        run = api.run_in_job(experiment, parse_assignments(overrides or []), out, until, force, code or [])
         _finish(run, api.STAGES if until == "report" and (run.path / "report.html").exists() else [])
 
 
@@ -143,7 +155,7 @@ def predict(
         list[str] | None,
         typer.Option("--map", metavar="PREDICTOR=NAME", help="What stands for a predictor in the files."),
     ] = None,
-    code: Annotated[list[str] | None, typer.Option(metavar="FILE.py", help="The file of your own network.")] = None,
+    code: Code = None,
     draws: Annotated[int | None, typer.Option(help="For a ladder: how many fields to draw.")] = None,
     km: Annotated[float | None, typer.Option(help="For a ladder: the rung to end at.", show_default="finest")] = None,
     climate: Annotated[str | None, typer.Option(help="For a ladder: whose models to use.", show_default="last")] = None,
@@ -213,13 +225,14 @@ def bench(
     scaling: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Add this launch's ranks to a plot of scaling.")
     ] = None,
+    code: Code = None,
 ) -> None:
     """Measure training speed, memory and time shares here, by default on synthetic data, and recommend a placement."""
     if (out or overrides) and not experiment:
         raise InputError("--out and --set belong with --experiment. To keep the figures, use --json.")
     with connect().aborting_on_errors():
         load = partial(Experiment.load, overrides=parse_assignments(overrides or []))
-        settings = connect().on_leader(lambda: load(experiment) if experiment else None)
+        settings = connect().on_leader(lambda: load(experiment).with_code(code or ()) if experiment else None)
         table = api.bench(models or [], task, seconds, settings, out, json, scaling)
     if connect().is_leader:
         print(table)
@@ -241,9 +254,11 @@ def _mapping(texts: list[str] | None, example: str) -> dict[str, str]:
     return {own: name for own, _, name in pairs}
 
 
-def _run(path: Path, out: Path | None, overrides: list[str] | None, force: bool, stages: Collection[str]) -> None:
+def _run(
+    path: Path, out: Path | None, overrides: list[str] | None, force: bool, stages: Collection[str], code: list[str]
+) -> None:
     with connect().aborting_on_errors():
-        _finish(api.run_as_command(path, parse_assignments(overrides or []), out, stages, force), stages)
+        _finish(api.run_as_command(path, parse_assignments(overrides or []), out, stages, force, code), stages)
 
 
 def _finish(run: api.Run, stages: Collection[str]) -> None:
@@ -264,7 +279,8 @@ def _finish(run: api.Run, stages: Collection[str]) -> None:
 def main() -> None:
     warnings.simplefilter("ignore", MemberWarning)
     try:
-        app(prog_name="hpcml")
+        with faults.explained():
+            app(prog_name="hpcml")
     except InputError as refusal:
         if not refusal.is_echo:
             print(f"hpcml: {refusal}", file=sys.stderr)

@@ -34,6 +34,10 @@ class QueuedJob:
         return self.state not in ENDED
 
     @property
+    def has_failed(self) -> bool:
+        return self.state in ENDED and self.state not in ("COMPLETED", "CANCELLED")
+
+    @property
     def array(self) -> str:
         return array_of(self.id)
 
@@ -89,7 +93,8 @@ def _is_over(step: Step, _period: int) -> bool:
             return False
         if job.restarts != step.restarts:
             return True
-        steps = ["squeue", "--noheader", "--steps", f"--jobs={step.job}", "--format=%i"]
+        # Without --all, only root sees the steps on a hidden partition.
+        steps = ["squeue", "--noheader", "--all", "--steps", f"--jobs={step.job}", "--format=%i"]
         return step.number is not None and step.id not in ask(*steps).split()
     except SlurmError:
         return False
@@ -133,7 +138,9 @@ def queue(ids: Collection[str]) -> list[QueuedJob]:
         return []
     fields = ",".join(f"{field}:|" for field in _FIELDS)
     try:
-        table = ask("squeue", "--noheader", "--array", "--states=all", f"--jobs={','.join(ids)}", f"--Format={fields}")
+        table = ask(
+            "squeue", "--noheader", "--all", "--array", "--states=all", f"--jobs={','.join(ids)}", f"--Format={fields}"
+        )
     except SlurmError as error:
         if "Invalid job id" in str(error):
             return []

@@ -22,7 +22,7 @@ from hpcml.data import formats, netcdf
 from hpcml.data.daily import find_variables, open_variables
 from hpcml.data.formats import inflating
 from hpcml.experiment.sections import Fields
-from hpcml.store.fingerprints import digest_files
+from hpcml.store.inputs import InputFiles
 
 JUNE = day_numbers("2001-06-01", "2001-06-04")
 
@@ -361,7 +361,7 @@ def test_foreign_files_are_refused(tmp_path, content, message):
 def test_a_zarr_store_is_hashed_by_its_contents(tmp_path):
     def digest(name, data):
         data.to_zarr(tmp_path / name, mode="w", consolidated=False)
-        return digest_files(netcdf.find_files([str(tmp_path / name)]), known)
+        return InputFiles.read(netcdf.find_files([str(tmp_path / name)]), known).contents
 
     known = {}
     assert digest("a", fields()) == digest("b", fields()) != digest("a", fields() + 1)

@@ -19,6 +19,7 @@ import hpcml
 from hpcml import Experiment, InputError
 from hpcml.errors import MemberWarning
 from hpcml.models.small import lenet
+from hpcml.pipeline.job import Queued
 from hpcml.pipeline.stages import Share, execute
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.events import demo
@@ -263,5 +264,5 @@ def test_a_newer_format_is_refused(own_run):
 def test_a_late_job_of_an_older_submission_leaves_the_newer_results(small, own_run):
     before = [(own_run / name).read_bytes() for name in ("experiment.toml", "scores.csv", "report.html")]
     older = Experiment.load(small, {"train.members": 2})
-    execute(older, RunFolder(own_run), ["report"], False, Share(submitted=1.0, is_after_training=True))
+    execute(older, RunFolder(own_run), ["report"], False, Share(queued=Queued(1.0), is_after_training=True))
     assert [(own_run / name).read_bytes() for name in ("experiment.toml", "scores.csv", "report.html")] == before

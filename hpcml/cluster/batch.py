@@ -1,15 +1,15 @@
 """What runs inside a job, whether sbatch or `hpcml submit` queued it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hpcml import scheduler
 from hpcml.cluster.submission import Submission
-from hpcml.errors import DiskFullError, InputError
+from hpcml.errors import InputError
 from hpcml.experiment import Experiment
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
 
@@ -22,21 +22,30 @@ def work(
     is_after_training: bool = False,
 ) -> dict[str, str]:
     """This job's part of a submission. Returns the members' failures."""
+    from hpcml.pipeline.job import Queued
     from hpcml.pipeline.stages import Share, execute
 
-    share = Share(members, submission.started, leaves=True, is_after_training=is_after_training)
+    found = atomic.read_json(submission.found)
+    fresh.exists(submission.settings)
+    queued = Queued(submission.started, found.get("data"), found.get("stale", ()))
+    share = Share(members, queued, leaves=True, is_after_training=is_after_training)
     try:
-        return execute(Experiment.load(submission.settings), submission.folder, stages, force, share)
+        experiment = Experiment.load(submission.settings)
+        # Whoever submitted the job has named its code.
+        return execute(experiment.with_code(experiment.code_sources), submission.folder, stages, force, share)
     except InputError as refusal:
-        with suppress(DiskFullError):
+        with suppress(InputError):
             atomic.write_json(submission.failure, {"cause": str(refusal)})
         raise
 
 
-def join(file: Path | None, overrides: Mapping[str, Any], folder: RunFolder, force: bool) -> Submission:
+def join(
+    file: Path | None, overrides: Mapping[str, Any], code: Sequence[str], folder: RunFolder, force: bool
+) -> Submission:
     """The submission of this sbatch job or array, which its first task makes. Without a file, that of the demo."""
     from hpcml.pipeline.demo import demo_experiment
-    from hpcml.pipeline.plan import preview
+    from hpcml.pipeline.plan import found_by, preview
+    from hpcml.pipeline.progress import Log
 
     step = scheduler.Step.current()
     if not step or not (job := step.queued()):
@@ -45,18 +54,21 @@ def join(file: Path | None, overrides: Mapping[str, Any], folder: RunFolder, for
     # One script may hold several commands.
     command = fingerprint({"path": str(path), "overrides": repr(overrides)})[:6]
     submission = Submission(folder.submissions / f"job-{job.array}-{command}")
-    record = atomic.read_json(submission.record)
+    record = submission.read_record()
     if record and (job.restarts or record["submitted"] == job.submitted):  # else an old job had this id
         return submission
 
-    experiment = Experiment.load(path, overrides)
+    experiment = Experiment.load(path, overrides).with_code(code)
     # Nothing of ours runs when sbatch is called, so there is no copy of the file as it was then.
     if file and path.stat().st_mtime > job.submitted + 1:
         raise InputError(
             f"{path} was edited while job {job.array} waited, so it may not say what was submitted. Submit it "
             "again, or use 'hpcml submit', which copies the settings at once."
         )
-    preview(experiment, folder, force)
-    submission.begin(experiment)
+    planned = preview(experiment, folder, force, Log())
+    data, stale = found_by(planned)
+    # Nor is it known what the input files held then.
+    is_changed = any(one.stat().st_ctime > job.submitted + 1 for paths in planned.paths.values() for one in paths)
+    submission.begin(planned.experiment, None if is_changed else data, stale)
     submission.note_jobs({job.array: "sbatch"}, job.submitted)
     return submission

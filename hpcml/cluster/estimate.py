@@ -9,13 +9,16 @@ from hpcml.pipeline import measurements
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.measurements import Measurement
 from hpcml.pipeline.member import Member, members_of
+from hpcml.pipeline.plan import stale_work
 
 
 def estimate(job: Job, wants_gpus: bool, path: Path | None) -> str:
     """For the networks that are missing; empty if there are none. `path` is by default the run's own file."""
     own_file = measurements.file_of(job.folder)
     known = measurements.read(path or own_file) if path or own_file.exists() else []
-    missing = [member for member in members_of(job) if member.model.row.is_network and not member.is_done()]
+    stale = {member.name for member in stale_work(job)[1]}
+    networks = (member for member in members_of(job) if member.model.row.is_network)
+    missing = [member for member in networks if member.name in stale or not member.has_weights()]
     hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     unmeasured = []
     for member in missing:

@@ -64,9 +64,9 @@ def waves(job: Job, members: Sequence[Member], stages: list[Stage], profile: Pro
 
 
 def _preprocessing(job: Job, stage: Stage, profile: Profile) -> Request:
-    size = sum(path.stat().st_size for paths in job.paths.values() for path in paths)
+    size = sum(inputs.bytes for inputs in job.inputs.values())
     cores = _cpu_cores(profile, max(_SCORING_CORES, math.ceil(size / _INPUT_BYTES_A_RANK)))
-    ranks = min(cores, math.ceil(size / _INPUT_BYTES_A_RANK)) if _has_mpi(profile) else 1
+    ranks = min(cores, 1 + size // _INPUT_BYTES_A_RANK) if _has_mpi(profile) else 1
     return Request(stage.name, (stage.name,), tasks=ranks, cores=cores // ranks, must_succeed=True)
 
 

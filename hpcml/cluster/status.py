@@ -6,13 +6,16 @@ from statistics import mean
 from typing import Literal
 
 from hpcml.cluster.submission import Submission, known_jobs
+from hpcml.data.shard_files import ShardFiles
 from hpcml.errors import SlurmError
 from hpcml.experiment import Experiment
+from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline.member import Member, members_of
 from hpcml.pipeline.plan import stored_job
+from hpcml.pipeline.progress import duration
 from hpcml.pipeline.scenarios import scenarios_of
 from hpcml.pipeline.units import stages_of
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh
 from hpcml.store.folder import RunFolder
 
 STATES = ("done", "running", "waiting", "failed")
@@ -31,7 +34,7 @@ class Status:
     jobs: list[str]
     is_active: bool  # a job is queued, or a process is at work
     cause: str | None  # what ended the latest submission early
-    failed_scenarios: dict[str, str]
+    other_failures: dict[str, str]  # of scenarios and shards
     seconds_left: float | None  # of training, at the present pace; None until there is one
 
     @property
@@ -42,7 +45,7 @@ class Status:
     def failures(self) -> dict[str, str]:
         return {
             name: member.detail for name, member in self.members.items() if member.state == "failed"
-        } | self.failed_scenarios
+        } | self.other_failures
 
     def __str__(self) -> str:
         counts: dict[str, Counter[str]] = {}
@@ -52,10 +55,10 @@ class Status:
         rows = [("model", *STATES), *((model, *(count[s] for s in STATES)) for model, count in counts.items())]
         table = [f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in rows]
         details = [f"{name} {member.state}: {member.detail}" for name, member in self.members.items() if member.detail]
-        details += [f"{name} failed: {cause}" for name, cause in self.failed_scenarios.items()]
+        details += [f"{name} failed: {cause}" for name, cause in self.other_failures.items()]
         summary = [", ".join(f"{name}: {state}" for name, state in self.stages.items())]
         if self.seconds_left is not None:
-            summary.append(f"Time left in training: about {_duration(self.seconds_left)}.")
+            summary.append(f"Time left in training: about {duration(self.seconds_left)}.")
         if self.cause:
             summary.append(f"A job ended early: {self.cause}")
         if not self.is_finished and not self.is_active:
@@ -65,11 +68,19 @@ class Status:
 
 def status_of(folder: RunFolder) -> Status:
     submissions = Submission.all_of(folder)
-    candidates = [path for path in [folder.settings, *(s.settings for s in submissions)] if path.exists()]
-    jobs, is_queued = _jobs(submissions)
+    candidates = [path for path in [folder.settings, *(s.settings for s in submissions)] if fresh.exists(path)]
+    jobs, is_queued, crash = _jobs(submissions)
     is_active = is_queued or bool(folder.workers())
     if not candidates:  # a run adopts its settings once it has shards
-        return Status({}, {"preprocess": "running" if is_active else "waiting"}, jobs, is_active, None, {}, None)
+        return Status(
+            {},
+            {"preprocess": "running" if is_active else "waiting"},
+            jobs,
+            is_active,
+            _cause(submissions, crash),
+            {},
+            None,
+        )
 
     job = stored_job(Experiment.load(max(candidates, key=lambda path: path.stat().st_mtime_ns)), folder)
     members = members_of(job)
@@ -79,10 +90,18 @@ def status_of(folder: RunFolder) -> Status:
         is_ready = all(state == "done" for state in stages.values())
         is_held = is_ready and any(unit.claim.living_holder() for unit in stage.units)
         stages[stage.name] = "done" if is_ready and stage.is_settled() else "running" if is_held else "waiting"
-    is_unfinished = submissions and set(stages.values()) != {"done"}
-    cause = atomic.read_json(submissions[-1].failure).get("cause") if is_unfinished else None
     failed = {scenario.name: why for scenario in scenarios_of(job) if (why := scenario.failure())}
+    is_finished = set(stages.values()) == {"done"}
+    cause = _cause(submissions, crash) if not is_finished else crash
+    used = {SOURCE_GRID, *(member.model.row.resolution for member in members)}
+    for files in () if is_active else [one for one in ShardFiles.all_of(folder) if one.resolution in used]:
+        if damaged := files.damaged(reads_all=False):
+            failed[f"shards/{files.resolution}"] = f"{damaged[0]} is missing or damaged. Run or submit it again."
     return Status(states, stages, jobs, is_active, cause, failed, _seconds_left(members, states))
+
+
+def _cause(submissions: list[Submission], crash: str | None) -> str | None:
+    return (atomic.read_json(submissions[-1].failure).get("cause") if submissions else None) or crash
 
 
 def _member_status(member: Member) -> MemberStatus:
@@ -91,21 +110,23 @@ def _member_status(member: Member) -> MemberStatus:
     if cause := member.failure():
         return MemberStatus("failed", cause)
     holder, progress = member.claim.living_holder(), _progress(member)
+    if not holder and (damage := member.damage()):
+        return MemberStatus("failed", f"its {damage}. Run or submit it again.")
     saved = f"saved at step {progress['step']} of {progress['steps']}" if progress else ""
     return MemberStatus("running" if holder else "waiting", ", ".join(filter(None, [str(holder or ""), saved])))
 
 
 def _progress(member: Member) -> dict[str, float]:
-    is_current = member.files.checkpoint.exists() and not member.stale_changes()
+    is_current = fresh.exists(member.files.checkpoint) and not member.stale_changes()
     return atomic.read_json(member.files.progress) if is_current else {}
 
 
-def _jobs(submissions: list[Submission]) -> tuple[list[str], bool]:
-    """Lines on the jobs that are queued or have just ended badly, and whether any is queued."""
+def _jobs(submissions: list[Submission]) -> tuple[list[str], bool, str | None]:
+    """Lines on the jobs that are queued or have just ended badly, whether any is queued, and the first that failed."""
     try:
         known = known_jobs(submissions)
     except SlurmError as error:
-        return [f"The jobs' states are not known: {error}"], True
+        return [f"The jobs' states are not known: {error}"], True, None
     lines: Counter[str] = Counter()
     for submission, purpose, job in known:
         if job.state == "RUNNING":
@@ -117,7 +138,9 @@ def _jobs(submissions: list[Submission]) -> tuple[list[str], bool]:
     shown = [line + (f" ({count} tasks)" if count > 1 else "") for line, count in lines.items()]
     if submissions and any(submissions[-1].path.glob("*.out")):
         shown.append(f"Logs: {submissions[-1].path}")
-    return shown, any(job.is_active for *_, job in known)
+    crashed = [job for one, _, job in known if one == submissions[-1] and job.has_failed]
+    crash = f"job {crashed[0].id} ended as {crashed[0].state.lower()}; its log says why." if crashed else None
+    return shown, any(job.is_active for *_, job in known), crash
 
 
 def _seconds_left(members: list[Member], states: dict[str, MemberStatus]) -> float | None:
@@ -126,7 +149,7 @@ def _seconds_left(members: list[Member], states: dict[str, MemberStatus]) -> flo
     spent: dict[Member, float] = {}
     for member in members:
         if states[member.name].state == "done":
-            timed.append((member, atomic.read_json(member.files.provenance).get("seconds", 0)))
+            timed.append((member, member.files.read_provenance().get("seconds", 0)))
         elif states[member.name].state != "failed":
             progress = _progress(member)
             spent[member] = progress.get("seconds", 0)
@@ -140,7 +163,3 @@ def _seconds_left(members: list[Member], states: dict[str, MemberStatus]) -> flo
             return None
         left.append(max(0, mean(alike or [0]) - seconds))
     return max(*left, sum(left) / running) if running and timed else None
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{max(1, round(seconds / 60))} min"

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hpcml import scheduler
 from hpcml.experiment import Experiment
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh, removing
 from hpcml.store.folder import RunFolder
 
 _CLOCKS_DIFFER_BY_SECONDS = 60
@@ -18,7 +19,7 @@ class Submission:
     @classmethod
     def all_of(cls, folder: RunFolder) -> list["Submission"]:
         """The latest last."""
-        found = (cls(settings.parent) for settings in folder.submissions.glob("*/experiment.toml"))
+        found = (one for one in map(cls, fresh.children(folder.submissions)) if fresh.exists(one.settings))
         return sorted(found, key=lambda submission: submission.started)
 
     @property
@@ -43,23 +44,36 @@ class Submission:
         """By the file server's clock, like the times of members' failures."""
         return self.settings.stat().st_mtime
 
-    def begin(self, experiment: Experiment) -> None:
-        self.folder.create()
-        self.failure.unlink(missing_ok=True)
+    @property
+    def found(self) -> Path:
+        """The data and the stale work at the time of submission."""
+        return self.path / "found.json"
+
+    def begin(self, experiment: Experiment, data: str | None, stale: list[str]) -> None:
+        self.folder.create(experiment.section_defaults())
+        removing.remove_files(self.folder.path, self.failure)
+        atomic.write_record(self.found, {"data": data, "stale": stale})
         atomic.write_text(self.settings, experiment.to_toml())
 
     def note_jobs(self, purposes: dict[str, str], submitted: float) -> None:
         """`purposes` has the id of each job or array."""
-        atomic.write_json(self.record, {"cluster": scheduler.cluster_name(), "submitted": submitted, "jobs": purposes})
+        record = {"cluster": scheduler.cluster_name(), "run": str(self.folder.path), "submitted": submitted}
+        atomic.write_record(self.record, record | {"jobs": purposes})
+
+    def read_record(self) -> dict[str, Any]:
+        """Empty in a copy of the run, which has no say over the original's jobs."""
+        record = atomic.read_json(self.record)
+        is_copy = fresh.is_another_folder(record.get("run"), self.folder.path)
+        return record if {"cluster", "submitted", "jobs"} <= set(record) and not is_copy else {}
 
 
 def known_jobs(submissions: list[Submission]) -> list[tuple[Submission, str, scheduler.QueuedJob]]:
     """The jobs that Slurm still knows, each with its submission and its purpose."""
-    records = {submission: record for submission in submissions if (record := atomic.read_json(submission.record))}
+    records = {submission: record for submission in submissions if (record := submission.read_record())}
     if not records or not scheduler.is_present():
         return []
     records = {key: record for key, record in records.items() if record["cluster"] == scheduler.cluster_name()}
-    queue = scheduler.queue({job for record in records.values() for job in record["jobs"]})
+    queue = scheduler.queue({job for record in records.values() for job in record["jobs"] if job.isdecimal()})
     return [
         (submission, record["jobs"][job.array], job)
         for submission, record in records.items()

@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import shlex
-import shutil
 import sys
 import time
 import uuid
@@ -27,9 +26,10 @@ from hpcml.errors import SlurmError
 from hpcml.experiment import Experiment
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.member import members_of
-from hpcml.pipeline.plan import preview
+from hpcml.pipeline.plan import found_by, preview
 from hpcml.pipeline.progress import Log
 from hpcml.pipeline.units import stages_of
+from hpcml.store import removing
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import RANK_VARIABLES
 
@@ -72,7 +72,7 @@ def describe(
     experiment: Experiment, folder: RunFolder, profile: Profile, force: bool, measured: Path | None = None
 ) -> str:
     """The plan, its device hours and the job scripts. Nothing is written."""
-    job = preview(experiment, folder, force)
+    job = preview(experiment, folder, force, Log())
     plan = list(_in_order(_waves(job, profile)))
     hours = estimate(job, profile.gpus_per_node > 0, measured)
     names = {request.name: f"{request.name.upper()}_ID" for request, _ in plan}
@@ -84,11 +84,12 @@ def describe(
 
 def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: bool) -> list[submitit.Job[None]]:
     """Either all jobs are queued, or none."""
-    if not (plan := list(_in_order(_waves(preview(experiment, folder, force), profile)))):
+    planned = preview(experiment, folder, force, Log())
+    if not (plan := list(_in_order(_waves(planned, profile)))):
         Log().note(NOTHING_MISSING)
         return []
     submission = _new_submission(folder)
-    submission.begin(experiment)
+    submission.begin(planned.experiment, *found_by(planned))
     if (logs := _plain_name(submission.path)) != submission.path:
         logs.parent.mkdir(parents=True, exist_ok=True)
         logs.symlink_to(submission.path)
@@ -105,7 +106,7 @@ def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: b
     except BaseException:
         if ids:
             scheduler.ask("scancel", *reversed(ids.values()))
-        shutil.rmtree(submission.path, ignore_errors=True)
+        removing.remove_work(folder.path, submission.path)
         raise
     return jobs
 

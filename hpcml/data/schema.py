@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
 
-from hpcml.errors import InputError
 from hpcml.models.geometry import Geometry
+from hpcml.store.arrays import read_arrays
 
 CONSTANTS = "constants.safetensors"
 COORDINATES = "coordinates.nc"
@@ -41,9 +40,7 @@ class Schema:
 
     @cached_property
     def constants(self) -> dict[str, np.ndarray]:
-        if not (self.folder / CONSTANTS).exists():
-            raise InputError(f"{self.folder / CONSTANTS} is missing. Delete its folder and run again.")
-        return load_file(self.folder / CONSTANTS)
+        return read_arrays(self.folder / CONSTANTS)
 
     @property
     def has_points(self) -> bool:

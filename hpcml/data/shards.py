@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,18 +15,22 @@ from typing import Any
 import h5py
 import numpy as np
 
+from hpcml.data import digests
 from hpcml.data.blocks import blocks
 from hpcml.data.days import DAY_UNITS, stamps
 from hpcml.data.schema import Schema, has_history
 from hpcml.data.tally import Tally
 from hpcml.errors import InputError
 from hpcml.pieces import cut, spans
-from hpcml.store import atomic
-from hpcml.store.folder import FORMAT_VERSION, check_format
+from hpcml.store import atomic, fresh
+from hpcml.store.versions import FORMAT_VERSION
 
 MANIFEST = "manifest.json"
+PART_NAME = re.compile(r"part-\d{5,}\.h5")
 BYTES_A_PIECE = 32 * 2**20
 MOST_OPEN_PARTS = 256  # a window of the sampler, and well below the usual limit of 1024 files
+
+_ROUNDING = 3e-7  # two steps of single precision
 
 
 def part_name(number: int) -> str:
@@ -41,30 +46,35 @@ def write_part(
     summary: dict,
 ) -> None:
     """`runs` together have a sample of `shape` for each of `days`. `targets` has `y`, and whatever goes with it."""
+    targets = {name: values.astype("f4") for name, values in targets.items()}
+    seeds, of_x = digests.seeds_of(days, targets), np.zeros(1, np.int64)
     # Lustre and NFS may lack locks, and no file has two writers.
     with atomic.writing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
         x, done = file.create_dataset("x", (len(days), *shape), dtype="f4"), 0
         for run in runs:
-            x[done : done + len(run)] = run.astype("f4", copy=False)
+            x[done : done + len(run)] = single = run.astype("f4", copy=False)
+            of_x = of_x + digests.of_predictors(single, seeds[done : done + len(run)])
             done += len(run)
         for name, values in targets.items():
-            file[name] = values.astype("f4")
+            file[name] = values
         file["time"] = days.astype("i8")
         file["time"].attrs["units"] = DAY_UNITS
         file.attrs["format"] = FORMAT_VERSION
         file.attrs["summary"] = json.dumps(summary)
+        file.attrs["digests"] = json.dumps({"x": of_x.tolist()} | digests.of_targets(targets, seeds))
 
 
 @contextmanager
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, KeyError) as error:
-        raise InputError(f"the shard {path} is damaged ({error}). Delete its folder and run again.") from None
+    except (OSError, KeyError, RuntimeError) as error:
+        raise InputError(f"the shard {path} is damaged ({error}). Run again, which makes it anew.") from None
 
 
 @contextmanager
 def open_part(path: Path) -> Iterator[h5py.File]:
+    fresh.exists(path)
     # Given a name, HDF5 would refuse a file that the user has open with its locks.
     with _refusing_damage(path), path.open("rb") as stream, h5py.File(stream, "r") as file:
         yield file
@@ -73,6 +83,36 @@ def open_part(path: Path) -> Iterator[h5py.File]:
 def read_summary(path: Path) -> dict[str, Any]:
     with open_part(path) as file:
         return json.loads(file.attrs["summary"])
+
+
+def read_digests(path: Path) -> digests.PartDigests:
+    """Those that the part was written with; or, where it has none, those of its values."""
+    with open_part(path) as file:
+        return json.loads(file.attrs["digests"]) if "digests" in file.attrs else _digests_of(file)
+
+
+def is_as_written(path: Path) -> bool:
+    """For a part that no manifest lists yet."""
+    try:
+        with open_part(path) as file:
+            return not len(file["time"]) or json.loads(file.attrs["digests"]) == _digests_of(file)
+    except ValueError:
+        return False
+
+
+def are_alike(one: Path, other: Path) -> bool:
+    """Whether two parts hold the same samples, but for the last digit that another processor may round otherwise."""
+    with open_part(one) as first, open_part(other) as second:
+        if {name: first[name].shape for name in first} != {name: second[name].shape for name in second}:
+            return False
+        pairs = ((first[name][:], second[name][:]) for name in first)
+        return all(np.allclose(a, b, rtol=_ROUNDING, atol=0, equal_nan=True) for a, b in pairs)
+
+
+def _digests_of(file: h5py.File) -> digests.PartDigests:
+    targets = {name: file[name][:] for name in file if name not in ("x", "time")}
+    seeds = digests.seeds_of(file["time"][:], targets)
+    return {"x": digests.of_predictors(file["x"][:], seeds).tolist()} | digests.of_targets(targets, seeds)
 
 
 def _locate(path: Path, name: str) -> tuple[int, tuple[int, ...], np.dtype]:
@@ -106,7 +146,6 @@ class Shards(Schema):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(atomic.read_json(folder / MANIFEST), folder)
-        check_format(self.manifest, folder)
         sizes = [part["samples"] for part in self.manifest["parts"]]
         self._starts = np.cumsum([0, *sizes])
         self._splits = np.repeat([part["split"] for part in self.manifest["parts"]], sizes)

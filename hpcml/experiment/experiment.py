@@ -12,7 +12,7 @@ import tomli_w
 from pydantic import PrivateAttr, SerializeAsAny, ValidationError, ValidationInfo, field_validator, model_validator
 
 from hpcml.errors import InputError, naming, unknown
-from hpcml.experiment import own_code, periods, variants
+from hpcml.experiment import defaults, own_code, periods, variants
 from hpcml.experiment.sections import (
     ModelTable,
     Predictors,
@@ -27,6 +27,8 @@ from hpcml.experiment.sections import (
 )
 from hpcml.experiment.targets import TARGETS, Target
 from hpcml.models.table import MODELS, OWN_ROWS
+
+_SECTIONS_WITH_DEFAULTS = ("predictors", "target", "train")
 
 
 class Experiment(Section):
@@ -46,6 +48,9 @@ class Experiment(Section):
     derived: ClassVar[tuple[str, ...]] = ()  # tables that follow from others
 
     _name: str = PrivateAttr("experiment")
+    _file: Path | None = PrivateAttr(None)
+    _named_code: frozenset[str] = PrivateAttr(frozenset())
+    _kept: Mapping[str, defaults.KeptDefaults] = PrivateAttr({})
 
     @classmethod
     def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> "Experiment":
@@ -55,7 +60,9 @@ class Experiment(Section):
         with naming(path):
             for key, value in (overrides or {}).items():
                 _override(settings, key, value)
-            return cls.from_dict(settings, folder=path.parent, name=path.stem)
+            experiment = cls.from_dict(settings, folder=path.parent, name=path.stem)
+        experiment._file = path.resolve()
+        return experiment
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any], folder: str | Path = ".", name: str = "experiment") -> "Experiment":
@@ -83,12 +90,17 @@ class Experiment(Section):
         return self._name
 
     @property
+    def file(self) -> Path | None:
+        """The file that it was read from."""
+        return self._file
+
+    @property
     def trained_models(self) -> list[variants.Model]:
         own = {
             str(table.base): OWN_ROWS[self.task] for table in self.models.values() if own_code.is_reference(table.base)
         }
         return variants.resolve(
-            self.target.adapt(MODELS[self.task] | own), self.train, self.models, self.predictors.channels
+            self.target.adapt(MODELS[self.task] | own), self.train, self.models, self.predictors.channels, self._kept
         )
 
     @property
@@ -101,6 +113,53 @@ class Experiment(Section):
         """The patterns of the files that make the shards."""
         target = [glob.escape(self.target.catalogue)] if self.target.catalogue else self.target.files or []
         return {"predictor": self.predictors.files, "target": target}
+
+    @property
+    def code_sources(self) -> list[str]:
+        """The user's files and modules that the models need."""
+        references = (reference for model in self.trained_models for reference in model.own_code.values())
+        return list(dict.fromkeys(map(own_code.source_of, references)))
+
+    @property
+    def unnamed_code(self) -> list[str]:
+        """Those of them that `with_code` has not been given."""
+        return [source for source in self.code_sources if source not in self._named_code]
+
+    def with_code(self, sources: Iterable[str | Path]) -> Self:
+        """A copy whose functions come from these files or modules, each in place of the one with its name."""
+        named = [own_code.absolute(str(source)) for source in sources]
+
+        def moved(table: Any) -> Any:
+            references = {key: getattr(table, key, "") for key in own_code.KEYS}
+            update = {key: own_code.among(one, named) for key, one in references.items() if own_code.is_reference(one)}
+            return table.model_copy(update=update)
+
+        tables = {name: moved(table) for name, table in self.models.items()}
+        experiment = self.model_copy(update={"train": moved(self.train), "models": tables})
+        experiment._named_code = self._named_code | set(named)
+        return experiment
+
+    def section_defaults(self) -> dict[str, Any]:
+        """Those of the settings outside the models, by dotted keys."""
+        kinds = {name: type(getattr(self, name)) for name in _SECTIONS_WITH_DEFAULTS} | {"scenarios": Scenario}
+        return {key: value for name, kind in kinds.items() for key, value in defaults.defaults_of(name, kind).items()}
+
+    def keeping(self, of_sections: Mapping[str, Any], of_models: Mapping[str, defaults.KeptDefaults]) -> Self:
+        """A copy with the defaults that a run began with."""
+        try:
+            update: dict[str, Any] = {
+                name: defaults.with_defaults(name, getattr(self, name), of_sections) for name in _SECTIONS_WITH_DEFAULTS
+            }
+            update["scenarios"] = {
+                name: defaults.with_defaults("scenarios", section, of_sections)
+                for name, section in self.scenarios.items()
+            }
+            experiment = self.model_copy(update=update)
+            experiment._kept = of_models
+            experiment.to_toml()
+        except ValidationError as error:
+            raise InputError(f"the run has stored a default that is not valid: {explain(error)}") from None
+        return experiment
 
     def data_settings(self) -> dict[str, Any]:
         """Those that make the shards. Unset keys stay out, so that a release which adds one leaves runs current."""

@@ -34,6 +34,17 @@ def anchored(reference: str, folder: Path) -> str:
     return str(folder / Path(reference).expanduser()) if source_of(reference).endswith(".py") else reference
 
 
+def absolute(source: str) -> str:
+    return str(Path(source).expanduser().resolve()) if source.endswith(".py") else source
+
+
+def among(reference: str, sources: list[str]) -> str:
+    """The same function in the one of `sources` that has the path of its file, or else its name."""
+    source, _, name = reference.rpartition(":")
+    namesakes = [one for one in sources if Path(one).name == Path(source).name]
+    return f"{min(namesakes, key=lambda one: one != absolute(source), default=source)}:{name}"
+
+
 def allow(source: str) -> str:
     """Returns the digest of the file or module."""
     try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from hpcml.errors import unknown
 from hpcml.experiment import own_code
+from hpcml.experiment.defaults import KeptDefaults
 from hpcml.experiment.sections import ModelTable, Train
 from hpcml.models.table import Row
 
@@ -31,9 +32,13 @@ class Model:
 
 
 def resolve(
-    rows: Mapping[str, Row], train: Train, tables: Mapping[str, ModelTable], variables: list[str]
+    rows: Mapping[str, Row],
+    train: Train,
+    tables: Mapping[str, ModelTable],
+    variables: list[str],
+    kept: Mapping[str, KeptDefaults],
 ) -> list[Model]:
-    """Later sources win: the row, `[train]`, the base's table, then the variant's tables."""
+    """Later sources win: the row, what the run has `kept`, `[train]`, the base's table, then the variant's tables."""
     lineages, groups = _define(rows, tables)
     for name, table in tables.items():
         if name not in lineages and name not in groups:
@@ -51,7 +56,7 @@ def resolve(
         base = lineages[name][0]
         own_tables = [tables[step] for step in lineages[name] if step in tables]
         given = {key: value for table in [train, *own_tables] for key, value in table.given().items()}
-        row = rows[base]
+        row = kept[name].applied_to(rows[base]) if name in kept and kept[name].is_for(base) else rows[base]
         layered = {**row.defaults, **(row.paper if given.get("solver") == "paper" else {}), **given}
         chosen = next((table.variables for table in own_tables[::-1] if table.variables), variables)
         settings = {key: layered[key] for key in row.defaults}

@@ -9,6 +9,7 @@ from hpcml.errors import InputError
 
 SOURCE_GRID = "source"
 CONSTRAINED_HEADS = ("additive", "multiplicative")
+MOST_DENSE_WEIGHTS = 2**30  # with gradients and Adam's moments, 16 GB
 
 _OWN = "hpcml.models.own:Own"
 
@@ -42,6 +43,14 @@ class Row:
     @property
     def is_network(self) -> bool:
         return ":" in self.code
+
+
+def check_dense_layer(weights: int) -> None:
+    if weights > MOST_DENSE_WEIGHTS:
+        raise InputError(
+            f"its dense layer would have {weights:,} weights, and the limit is {MOST_DENSE_WEIGHTS:,}. "
+            "Cut a region from the predictors or the target, or use unet."
+        )
 
 
 def _shallow(name: str, module: str, paper: Mapping[str, Any], **defaults: Any) -> dict[str, Row]:

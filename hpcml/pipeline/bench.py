@@ -1,7 +1,6 @@
 """Training throughput of this machine or allocation, in each placement."""
 
 import math
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +22,7 @@ from hpcml.pipeline.plan import plan
 from hpcml.pipeline.progress import Log, Progress
 from hpcml.pipeline.trial import Trial
 from hpcml.pipeline.worker import Seat, complete
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh, removing
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import connect
 
@@ -84,10 +83,11 @@ def _check(names: Sequence[str], networks: list[str], seconds: float) -> None:
 def _preprocess(experiment: Experiment, folder: RunFolder) -> Job:
     """A run that is there keeps its settings, and so its scores."""
     replicas = connect()
-    job, preprocess = replicas.on_leader(lambda: plan(experiment, folder, force=False, ranks=1))
+    job, preprocess = replicas.on_leader(lambda: plan(experiment, folder, False, 1, Log()))
+    preprocess.reads_all = True
     complete([preprocess], Seat(Log() if replicas.is_leader else Progress(), replicas))
-    if replicas.is_leader and not folder.settings.exists():
-        atomic.write_text(folder.settings, experiment.to_toml())
+    if replicas.is_leader and not fresh.exists(folder.settings):
+        atomic.write_text(folder.settings, job.experiment.to_toml())
     return job
 
 
@@ -160,4 +160,4 @@ def _scratch(parent: Path) -> Iterator[Path]:
         yield path
     finally:
         if replicas.is_leader:
-            shutil.rmtree(path, ignore_errors=True)
+            removing.remove_work(parent, path)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from hpcml.errors import DiskFullError, InputError, Stopped
 from hpcml.pipeline.worker import Seat
-from hpcml.store import atomic
-from hpcml.store.folder import MemberFolder
+from hpcml.store import atomic, fresh
+from hpcml.store.members import MemberFolder
 
 if TYPE_CHECKING:
     from hpcml.training.supervised import SupervisedTraining
@@ -30,7 +30,7 @@ def train(
 
     trainer = training.trainer
     steps = sum(phase.steps for phase in trainer.phases)
-    history: dict[str, Any] = _resume(training, path) if path.exists() else {"attempts": [], "seconds": 0.0}
+    history: dict[str, Any] = _resume(training, path) if fresh.exists(path) else {"attempts": [], "seconds": 0.0}
     first_step = trainer.state.step
     if first_step:
         seat.progress.note(f"{name}: resuming after step {first_step}")

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from hpcml import stopping
+from hpcml import faults, stopping
 from hpcml.errors import DiskFullError, InputError, Stopped
 from hpcml.pipeline import group, placement
 from hpcml.pipeline.job import Job
@@ -74,7 +74,7 @@ def main(orders_file: str, seat_number: str | None = None) -> int:
     except FileNotFoundError:
         return 0
     try:
-        with stopping.listening(signal.SIGINT):
+        with stopping.listening(signal.SIGINT), faults.explained():
             threading.Thread(target=_follow, args=[orders.parent, Path(orders_file)], daemon=True).start()
             _work(orders, seat_number)
     except Stopped:

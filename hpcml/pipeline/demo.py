@@ -6,6 +6,7 @@ from hpcml.errors import InputError
 from hpcml.experiment.experiment import Experiment, check_task
 from hpcml.pipeline.progress import Log
 from hpcml.pipeline.worker import Seat, complete
+from hpcml.store import fresh
 from hpcml.store.folder import RunFolder
 from hpcml.tasks import TASKS
 
@@ -19,7 +20,7 @@ class _Demo:
         self.claim = folder.claim(self.name)
 
     def is_settled(self) -> bool:
-        return self.experiment.exists() and self.experiment.stat().st_size > 0
+        return bool((status := fresh.status(self.experiment)) and status.st_size)
 
     def do(self, seat: Seat) -> None:
         TASKS[self.task].write_demo(self.experiment.parent)

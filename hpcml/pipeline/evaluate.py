@@ -6,20 +6,25 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from hpcml.data import blocks, schema
+from hpcml.data import blocks
+from hpcml.data.shard_files import EXTRAS, has_same_values
+from hpcml.data.shards import Shards
 from hpcml.models.table import SOURCE_GRID
+from hpcml.pipeline import data_recipes
 from hpcml.pipeline.job import Job
-from hpcml.pipeline.member import Member
+from hpcml.pipeline.member import Member, member_name
 from hpcml.pipeline.worker import Seat, claim_if_unsettled
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh, products
 from hpcml.store.arrays import write_arrays
 from hpcml.store.fingerprints import fingerprint
-from hpcml.store.folder import FORMAT_VERSION, RunFolder
-from hpcml.tasks.base import MemberOutput
-from hpcml.tasks.stored import SCENARIO_SUMMARY, discard_scenario, write_table
+from hpcml.store.folder import RunFolder
+from hpcml.tasks.base import Evaluation, MemberOutput
+from hpcml.tasks.stored import write_table
 from hpcml.verify import bootstrap
 
-_SCORING = 2  # raised when scores or the files beside them change, so that stored runs are scored again
+_SCORING = 3  # raised when scores or the files beside them change, so that stored runs are scored again
+_REPORTED = ("fingerprint", "station_contents")
+_STATIONS_GONE = "The files of [stations] are gone, so there are no scores at those stations."
 
 
 class Evaluate:
@@ -29,80 +34,117 @@ class Evaluate:
         self.job, self.folder = job, job.folder
         order = [model.name for model in job.experiment.trained_models]
         self.members = sorted(members, key=lambda member: (order.index(member.model.name), member.number))
-        self.claim = job.folder.claim(self.name)
+        self.claim, self.product = job.folder.claim(self.name), products.results(job.folder)
 
     def is_settled(self) -> bool:
-        results = atomic.read_json(self.folder.results)
-        return results.get("fingerprint") == self._fingerprint() and all(
-            path.exists() for path in [self.folder.scores, *map(self.folder.predictions, results["models"])]
+        stations, folder = self.job.stations, self.folder
+        return (
+            self.product.is_current(self._fingerprint())
+            and (not stations or stations.contents == self.product.read().get("station_contents"))
+            and fresh.exists(folder.scores)
+            and folder.scores.read_bytes().startswith(folder.table("scores").read_bytes())
         )
 
     def do(self, seat: Seat) -> None:
-        from hpcml.data import climate, output
-
-        job, folder = self.job, self.folder
-        shards = job.shards(SOURCE_GRID)
-        made_from = self._fingerprint()
-        outputs: dict[str, dict[int, MemberOutput]] = {}
-        unfinished = {(member.model.name, member.number) for member in self.members if not member.is_done()}
-        for member in self.members:
-            if (member.model.name, member.number) not in unfinished:
-                predictions = folder.member(member.model.name, member.number).predictions
-                outputs.setdefault(member.model.name, {})[member.number] = MemberOutput(predictions)
+        job, shards, made_from = self.job, self.job.shards(SOURCE_GRID), self._fingerprint()
+        outputs = self._outputs()
+        experiment = job.experiment if job.stations else job.experiment.model_copy(update={"stations": None})
         with threadpool_limits(1, "blas"):  # on a busy machine, threads make small products many times slower
-            evaluation = job.task.evaluate(job.experiment, shards, outputs)
+            evaluation = job.task.evaluate(experiment, shards, outputs)
+        if job.stations:
+            job.stations.check_unchanged()
 
-        _discard_results(folder)
-        for name, pieces in evaluation.predictions.items():
-            about = {"title": f"Test-period predictions of {name}", "comment": shards.manifest.get("target", "")}
-            output.write(folder.predictions(name), pieces, about.copy)
-        for name, table in evaluation.tables.items():
-            write_table(folder.table(name), table)
-        if job.experiment.is_daily:
-            write_arrays(folder.schema / climate.FILE, climate.Climate(shards).measure(shards))
-        for name in (schema.CONSTANTS, schema.COORDINATES):
-            if (shards.folder / name).exists():
-                with atomic.writing(folder.schema / name) as temporary:
-                    shutil.copyfile(shards.folder / name, temporary)
-        atomic.write_text(folder.scores, evaluation.scores.to_csv(index=False))
         notes = self._notes(outputs, evaluation.test_blocks) + evaluation.notes
+        notes += [_STATIONS_GONE] * bool(job.experiment.stations and not job.stations)
         results: dict[str, Any] = {
-            "format": FORMAT_VERSION,
             "fingerprint": made_from,
+            "predicts_by": self._predicts_by(shards, outputs),
             "task": job.experiment.task,
             "models": list(evaluation.predictions),
             "members": {name: list(members) for name, members in outputs.items()},
             "parts": job.experiment.parts,
             "failures": {member.name: cause for member in self.members if (cause := member.failure())},
             "fitted": evaluation.fitted,
-            "station_contents": job.station_contents,
+            "station_contents": job.stations and job.stations.contents,
             "leads": evaluation.leads,
             "notes": notes,
-            "data": {key: value for key, value in shards.manifest.items() if key != "parts"},
+            "data": {key: value for key, value in shards.manifest.items() if key not in ("parts", "files")},
         }
-        atomic.write_json(folder.results, results)
+        with self.product.replacing(results) as staging:
+            self._write(RunFolder(staging), evaluation, shards)
+            if (old := self.product.read()) and any(old.get(key) != results[key] for key in _REPORTED):
+                products.set_aside_dependents(self.folder, old.get("predicts_by") != results["predicts_by"])
         for note in notes:
             seat.progress.note(note)
 
-    def discard_if_outdated(self) -> None:
-        """So that scores of other members or data cannot pass for this job's."""
-        if self.folder.results.exists() and claim_if_unsettled(self):
+    def set_aside_if_untrue(self) -> None:
+        """So that scores of other members or data cannot pass for this job's. Those that only lack some stay."""
+        if (results := self.product.read()) and not self._are_true(results) and claim_if_unsettled(self):
             try:
-                _discard_results(self.folder)
+                products.set_aside_results(self.folder)
             finally:
                 self.claim.release()
 
-    def _fingerprint(self) -> str:
-        states = [[m.name, atomic.read_json(m.files.provenance) if m.is_done() else m.failure()] for m in self.members]
-        recipe: dict[str, Any] = {
-            "scoring": _SCORING,
-            "data": self.job.data_fingerprint,
-            "members": states,
-            "date": self.job.experiment.report.date,
+    def _are_true(self, results: dict[str, Any]) -> bool:
+        unchanged = {member.name for member in self.members if not member.changes()}
+        scored = {
+            member_name(model, number, part)
+            for model, numbers in results.get("members", {}).items()
+            for number in numbers
+            for part in results.get("parts", [""])
         }
-        if stations := self.job.experiment.stations:
-            recipe["stations"] = [self.job.station_contents, stations.model_dump(mode="json", exclude={"files"})]
-        return fingerprint(recipe)
+        return scored <= unchanged and has_same_values(results.get("data", {}), self.job.manifest)
+
+    def _outputs(self) -> dict[str, dict[int, MemberOutput]]:
+        outputs: dict[str, dict[int, MemberOutput]] = {}
+        unfinished = {(member.model.name, member.number) for member in self.members if not member.is_done()}
+        for member in self.members:
+            if (member.model.name, member.number) not in unfinished:
+                predictions = self.folder.member(member.model.name, member.number).predictions
+                outputs.setdefault(member.model.name, {})[member.number] = MemberOutput(predictions)
+        return outputs
+
+    def _write(self, out: RunFolder, evaluation: Evaluation, shards: Shards) -> None:
+        from hpcml.data import climate, output
+
+        for name, pieces in evaluation.predictions.items():
+            about = {"title": f"Test-period predictions of {name}", "comment": shards.manifest.get("target", "")}
+            output.write(out.predictions(name), pieces, about.copy)
+        for name, table in evaluation.tables.items():
+            write_table(out.table(name), table)
+        if self.job.experiment.is_daily:
+            write_arrays(out.schema / climate.FILE, climate.Climate(shards).measure(shards))
+        for name in EXTRAS:
+            if fresh.exists(shards.folder / name):
+                with atomic.writing(out.schema / name) as temporary:
+                    shutil.copyfile(shards.folder / name, temporary)
+        for path in (out.table("scores"), out.scores):
+            atomic.write_text(path, evaluation.scores.to_csv(index=False))
+
+    def _fingerprint(self) -> str:
+        states = [[m.name, m.files.read_provenance() if m.is_done() else m.failure()] for m in self.members]
+        stations = self.job.experiment.stations
+        return fingerprint(
+            {
+                "scoring": _SCORING,
+                "data": self.job.manifest.get("fingerprint"),
+                "members": states,
+                "date": self.job.experiment.report.date,
+                "stations": stations and stations.model_dump(mode="json", exclude={"files"}),
+            }
+        )
+
+    def _predicts_by(self, shards: Shards, outputs: dict[str, dict[int, MemberOutput]]) -> str:
+        """All that a scenario takes from the run, so that new scores of the same models leave it as it is."""
+        used = (member for member in self.members if member.number in outputs.get(member.model.name, ()))
+        return fingerprint(
+            {
+                "scoring": _SCORING,
+                "members": [[m.name, m.settings, m.files.checksum(m.files.weights)] for m in used],
+                "settings": data_recipes.settings_of(self.job.experiment, shards.manifest),
+                "data": [shards.manifest.get(key) for key in ("digests", "channels", "variables", "checksums")],
+            }
+        )
 
     def _notes(self, outputs: dict[str, dict[int, MemberOutput]], test_blocks: int) -> list[str]:
         experiment, notes = self.job.experiment, []
@@ -121,17 +163,3 @@ class Evaluate:
         if test_blocks < bootstrap.FEWEST_BLOCKS:
             notes.append(f"The test period has only {test_blocks} blocks of days, so its intervals are too narrow.")
         return notes
-
-
-def _discard_results(folder: RunFolder) -> None:
-    models = atomic.read_json(folder.results).get("models", [])
-    for summary in folder.scenario("").glob(f"*/{SCENARIO_SUMMARY}"):
-        discard_scenario(summary.parent)
-    for path in [
-        folder.report,
-        folder.table("importance"),
-        folder.scores,
-        *map(folder.predictions, models),
-        folder.results,
-    ]:
-        path.unlink(missing_ok=True)

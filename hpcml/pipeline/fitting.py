@@ -20,7 +20,7 @@ from hpcml.experiment.variants import Model
 from hpcml.pipeline import checkpoints
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.worker import Seat
-from hpcml.store.folder import MemberFolder
+from hpcml.store.members import MemberFolder
 from hpcml.tasks.base import Arrays, DailyTask
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
     from hpcml.training.samples import Samples
     from hpcml.training.supervised import SupervisedTraining
+
+Predict = Callable[[np.ndarray], Arrays]  # from a piece of rows of the shards, a `mean` and perhaps `draws`
 
 _GPU_CACHE_SHARE = 0.4
 
@@ -50,7 +52,7 @@ class Assignment:
 @dataclass(frozen=True)
 class Fit:
     weights: Arrays
-    predict: Callable[[np.ndarray], Arrays]  # from a piece of rows of the shards, a `mean` and perhaps `draws`
+    predict: Predict
     summary: str
     provenance: dict[str, Any]
     curve: list[dict[str, float]] = field(default_factory=list)
@@ -60,17 +62,34 @@ class Fit:
 def shallow(assignment: Assignment, seat: Seat) -> Fit:
     task, model, shards, rows = assignment.job.task, assignment.model, assignment.shards, assignment.training_rows
     seat.progress.advance(assignment.name, 0, 1)
-    pkgutil.resolve_name(model.row.code)  # only libraries that are loaded can be limited
-    libraries = ThreadpoolController()
-    with libraries.limit(limits=1):
+    with _libraries_of(model).limit(limits=1):
         arrays = task.fit_shallow(model, shards, rows, assignment.training_blocks, assignment.seed)
+    attempt = _attempt(seat, "scikit-learn", "scipy", threads=1)
+    return Fit(arrays, restored(assignment, arrays, seat), "fitted", {"attempts": [attempt]})
+
+
+def restored(assignment: Assignment, arrays: Arrays, seat: Seat) -> Predict:
+    """A member with these weights, which predicts just as it did at the end of its training."""
+    task, model, shards = assignment.job.task, assignment.model, assignment.shards
+    if model.row.is_network:
+        import torch
+
+        training = set_up(assignment, seat)
+        training.network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
+        return training.predict
+    libraries = _libraries_of(model)
 
     def predict(wanted: np.ndarray) -> Arrays:
         assert isinstance(task, DailyTask)
         with libraries.limit(limits=1):
             return {"mean": task.predict_shallow(model, shards, arrays, shards.read(wanted, model.variables))}
 
-    return Fit(arrays, predict, "fitted", {"attempts": [_attempt(seat, "scikit-learn", "scipy", threads=1)]})
+    return predict
+
+
+def _libraries_of(model: Model) -> ThreadpoolController:
+    pkgutil.resolve_name(model.row.code)  # only libraries that are loaded can be limited
+    return ThreadpoolController()
 
 
 def network(assignment: Assignment, seat: Seat) -> Fit:

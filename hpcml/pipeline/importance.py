@@ -11,6 +11,8 @@ from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.trained import Trained
 from hpcml.pipeline.worker import Seat
+from hpcml.store import products
+from hpcml.store.folder import RunFolder
 from hpcml.tasks.base import MemberOutput
 from hpcml.tasks.stored import Stored, write_table
 
@@ -23,11 +25,11 @@ class Importance:
     name = "importance"
 
     def __init__(self, job: Job) -> None:
-        self.job, self.path = job, job.folder.table(self.name)
+        self.job, self.product = job, products.importance(job.folder)
         self.claim = job.folder.claim(self.name)
 
     def is_settled(self) -> bool:
-        return self.path.exists()
+        return self.product.is_current(self._fingerprint())
 
     def do(self, seat: Seat) -> None:
         trained, shards, rows = Trained(Stored(self.job.folder)), self.job.shards(SOURCE_GRID), []
@@ -35,7 +37,12 @@ class Importance:
             for name in [name for name in trained.names if name in trained.members][:1]:
                 for number in trained.members[name][: blocks.FOLDS]:
                     rows += [(name, number, *row) for row in _rises(trained, shards, name, number)]
-        write_table(self.path, pd.DataFrame(rows, columns=["model", "member", "variable", "rise"]))
+        with self.product.replacing({"fingerprint": self._fingerprint()}) as staging:
+            table = pd.DataFrame(rows, columns=["model", "member", "variable", "rise"])
+            write_table(RunFolder(staging).table(self.name), table)
+
+    def _fingerprint(self) -> str:
+        return products.results(self.job.folder).read().get("predicts_by", "")
 
 
 def _rises(trained: Trained, shards: Shards, name: str, number: int) -> list[tuple[str, float]]:

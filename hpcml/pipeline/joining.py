@@ -15,11 +15,10 @@ from hpcml.data.climate import Climate
 from hpcml.data.foreign import ForeignDays
 from hpcml.pipeline import applying
 from hpcml.pipeline.trained import Trained
-from hpcml.store import atomic
 from hpcml.store.arrays import write_arrays
 from hpcml.tasks import monthly
 from hpcml.tasks.means import Forecast
-from hpcml.tasks.stored import SCENARIO_MAPS, SCENARIO_MONTHLY, SCENARIO_SUMMARY, discard_scenario, write_table
+from hpcml.tasks.stored import SCENARIO_MAPS, SCENARIO_MONTHLY, write_table
 
 
 def keep_run(folder: Path, inputs: applying.Inputs, forecasts: Iterable[tuple[str, Forecast]]) -> None:
@@ -32,13 +31,12 @@ def keep_run(folder: Path, inputs: applying.Inputs, forecasts: Iterable[tuple[st
 
 
 def join(
-    name: str, runs: list[Path], source: ForeignDays, trained: Trained, gaps: Counter[str], about: dict[str, Any]
-) -> list[str]:
-    """Returns the notes on the inputs."""
-    folder, calendar, climate = trained.stored.folder.scenario(name), source.source.calendar, Climate(trained.schema)
+    name: str, runs: list[Path], source: ForeignDays, trained: Trained, gaps: Counter[str], adjust: str, folder: Path
+) -> dict[str, Any]:
+    """Write the files into `folder`, and return what the scenario's summary says of them."""
+    calendar, climate = source.source.calendar, Climate(trained.schema)
     inputs = [load_file(run / "inputs") for run in runs]
     notes = applying.account(source, climate, [own["outside"] for own in inputs], gaps)
-    discard_scenario(folder)
 
     everyday, means, outside = (np.concatenate([own[key] for own in inputs]) for key in ("days", "means", "outside"))
     months = days.stamps(everyday, calendar) // 100
@@ -52,16 +50,13 @@ def join(
         gathered = _Gathered(trained, model, calendar, folder / SCENARIO_MAPS if is_mapped else None)
         title = {
             "title": f"{model} under the scenario {name}",
-            "adjustment": about["adjust"],
+            "adjustment": adjust,
             "comment": " ".join(notes),
         }
         output.write(folder / f"{model}.nc", gathered.datasets(runs, inputs), title.copy)
         rows += [(model, member, name, *row) for member, sums in gathered.sums.items() for row in sums.rows(months)]
     write_table(folder / SCENARIO_MONTHLY, pd.DataFrame(rows, columns=monthly.COLUMNS))
-    atomic.write_json(
-        folder / SCENARIO_SUMMARY, about | {"models": trained.names, "calendar": calendar, "notes": notes}
-    )
-    return notes
+    return {"models": trained.names, "calendar": calendar, "notes": notes}
 
 
 class _Gathered:

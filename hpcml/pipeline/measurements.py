@@ -13,7 +13,8 @@ from hpcml.experiment.variants import Model
 from hpcml.models.table import SOURCE_GRID
 from hpcml.store import atomic
 from hpcml.store.fingerprints import fingerprint
-from hpcml.store.folder import FORMAT_VERSION, RunFolder, check_format
+from hpcml.store.folder import RunFolder
+from hpcml.store.versions import FORMAT_VERSION, check_format
 
 _WORTH_A_CHANGE = 1.1  # smaller gains over the default are noise
 _FREE_SETTINGS = (

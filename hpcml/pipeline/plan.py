@@ -1,67 +1,76 @@
 """Turning an experiment into a job, after every check that can be made before the work starts."""
 
-from functools import partial
-from pathlib import Path
+import shlex
+from dataclasses import replace
 from typing import Any
 
-from hpcml.data.netcdf import find_files
-from hpcml.data.shards import MANIFEST
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, own_code
-from hpcml.models.table import SOURCE_GRID
-from hpcml.pipeline import scenarios
-from hpcml.pipeline.job import Job
-from hpcml.pipeline.member import members_of
+from hpcml.pipeline import data_recipes, finding, scenarios
+from hpcml.pipeline.job import Job, Queued, stored_manifest
+from hpcml.pipeline.member import Member, cost_of, members_of
+from hpcml.pipeline.member_recipes import with_kept_defaults
 from hpcml.pipeline.preprocess import Preprocess
+from hpcml.pipeline.progress import Progress
 from hpcml.pipeline.units import preprocessor_of
-from hpcml.store import atomic
-from hpcml.store.fingerprints import Recipe, digest_files
-from hpcml.store.folder import FORMAT_VERSION, RunFolder
+from hpcml.store import atomic, fresh
+from hpcml.store.folder import RunFolder
 
 
 def plan(
-    experiment: Experiment, folder: RunFolder, force: bool, ranks: int, was_checked: bool = False
+    experiment: Experiment,
+    folder: RunFolder,
+    force: bool,
+    ranks: int,
+    progress: Progress,
+    queued: Queued | None = None,
 ) -> tuple[Job, Preprocess]:
     """Also gives its first unit, with any source files that it has opened. A refusal changes nothing on disk.
 
-    Where the experiment `was_checked` at submission, a later fault in a scenario costs only that one.
+    A job that was `queued` was checked then, so a later fault in a scenario costs only that one.
     """
     folder.check()
     digests = atomic.read_json(folder.digests)
-    job, preprocess = _checked(experiment, folder, force, ranks, digests, was_checked)
-    folder.create()
+    job, preprocess = _checked(experiment, folder, force, ranks, digests, progress, queued)
+    folder.create(experiment.section_defaults())
     atomic.write_json(folder.digests, digests)
     return job, preprocess
 
 
-def preview(experiment: Experiment, folder: RunFolder, force: bool) -> Job:
+def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Progress) -> Job:
     """The refusals of `plan`, and a job that only shows what is missing. It writes nothing.
 
     In a new folder nothing can be stale, so the input files are not read through.
     """
     folder.check()
-    has_work = folder.shards("").exists() or (folder.path / "members").exists()
-    return _checked(experiment, folder, force, 1, atomic.read_json(folder.digests) if has_work else None)[0]
+    has_work = fresh.exists(folder.shards("")) or fresh.exists(folder.path / "members")
+    return _checked(experiment, folder, force, 1, atomic.read_json(folder.digests) if has_work else None, progress)[0]
 
 
 def stored_job(experiment: Experiment, folder: RunFolder) -> Job:
     """A job that only shows what is missing, for input files like those that made the shards."""
-    manifest = atomic.read_json(folder.shards(SOURCE_GRID) / MANIFEST) or atomic.read_json(folder.results).get(
-        "data", {}
-    )
+    manifest = stored_manifest(folder)
     recipe = manifest.get("recipe", {})
-    contents = {key: digest for key, digest in recipe.items() if key.endswith("contents")}
-    scenario_files = scenarios.stored_files(experiment, folder)
+    if not manifest or data_recipes.setting_changes(experiment, manifest):
+        recipe = data_recipes.settings_of(experiment, manifest)
+    found = {name: scenarios.stored_inputs(experiment, folder, name) for name in experiment.scenarios}
+    inputs = {name: stored for name, stored in found.items() if stored}
     return Job(
-        experiment,
-        folder,
-        False,
-        {},
-        _data_settings(experiment) | contents,
-        scenario_files,
-        atomic.read_json(folder.results).get("station_contents"),
-        atomic.read_json(folder.digests).get("code", {}),
+        experiment, folder, recipe, scenario_inputs=inputs, code=atomic.read_json(folder.digests).get("code", {})
     )
+
+
+def stale_work(job: Job) -> tuple[list[str], list[Member]]:
+    """How the settings of the training data differ from those of the stored shards, and the members to be lost."""
+    manifest, members = stored_manifest(job.folder), members_of(job)
+    changes = data_recipes.setting_changes(job.experiment, manifest, only_training=True) if manifest else []
+    return changes, [member for member in members if (member.files.has_work() if changes else member.stale_changes())]
+
+
+def found_by(job: Job) -> tuple[str, list[str]]:
+    """For `Queued`: the fingerprint of the data, and the names of the stale work."""
+    changes, members = stale_work(job)
+    return job.data_fingerprint, [Preprocess.name] * bool(changes) + [member.name for member in members]
 
 
 def _checked(
@@ -70,75 +79,79 @@ def _checked(
     force: bool,
     ranks: int,
     digests: dict[str, Any] | None,
-    was_checked: bool = False,
+    progress: Progress,
+    queued: Queued | None = None,
 ) -> tuple[Job, Preprocess]:
-    _check_batches(experiment, ranks)
-    for model in experiment.trained_models:
-        model.row.check_installed()
-    if (catalogue := experiment.target.catalogue) and not Path(catalogue).is_file():
-        raise InputError(f"target.catalogue: there is no file {catalogue}.")
-    paths = {name: find_files(patterns) for name, patterns in experiment.inputs.items()}
-    open_sources = partial(preprocessor_of(experiment).open, experiment, paths)
+    _check_code_is_named(experiment)
+    experiment = with_kept_defaults(experiment, folder)
+    _check_models(experiment, ranks)
+    finder, preprocessor = finding.Finder(experiment, folder, digests, progress, queued), preprocessor_of(experiment)
     # Before the hashing, which reads every byte, so that a misspelt variable is refused at once.
-    sources = None if folder.shards("").exists() else open_sources()
+    sources = None if stored_manifest(folder) else preprocessor.open(experiment, finder.paths)
 
-    recipe = _data_settings(experiment)
-    if digests is not None:
-        recipe |= {f"{name} files' contents": digest_files(own, digests) for name, own in paths.items()}
-    references = (own for model in experiment.trained_models for own in model.own_code.values())
-    code = {source: own_code.allow(source) for source in map(own_code.source_of, references)}
+    recipe, inputs = finder.data()
+    code = {source: own_code.allow(source) for source in experiment.code_sources}
     if digests is not None:
         digests["code"] = code
-    gauges = (
-        digest_files(find_files(experiment.stations.files), digests)
-        if experiment.stations and digests is not None
-        else None
-    )
-    job = Job(
-        experiment,
-        folder,
-        force,
-        paths,
-        recipe,
-        scenarios.describe_files(experiment, digests, was_checked),
-        gauges,
-        code,
-    )
+    job = Job(experiment, folder, recipe, force, queued, inputs, code=code)
+    job = replace(job, scenario_inputs=finder.scenarios(job), stations=finder.stations())
     for model in map(job.with_digests, experiment.trained_models):
         for key in model.own_code:
             own_code.function(model.settings, key)
-    if not force and (stale := _stale_products(job)):
-        open_sources()  # a mistake in the change is the better message
+
+    if not (manifest := job.manifest):
+        sources = sources or preprocessor.open(experiment, job.paths)  # a mistake in a change is the better message
+    _check_stale_work(job, progress)
+    preprocess = preprocessor(job, sources)
+    preprocess.check_model_sizes()
+    for scenario in scenarios.scenarios_of(job):
+        if not queued and scenario.inputs.paths and not scenario.is_done():
+            manifest = manifest or sources.predictors.describe()  # type: ignore[union-attr]
+            scenario.open(manifest, experiment.predictors.months)
+    return job, preprocess
+
+
+def _check_stale_work(job: Job, progress: Progress) -> None:
+    changes, members = stale_work(job)
+    if changes:
+        lines = [f"the shards, and so every member: {'; '.join(changes)}"]
+        is_agreed = job.may_replace(Preprocess.name, True)
+    else:
+        by_model = {member.model.name: member.stale_changes() for member in members}
+        lines = [f"members of {name}: {'; '.join(changes)}" for name, changes in by_model.items()]
+        is_agreed = not any(member.is_protected() for member in members)
+    loss = f"discards {'up to ' * bool(changes)}{cost_of(members)}"
+    if not is_agreed:
+        advice = "Submit it again with --force" if job.force else "Add --force"
         raise InputError(
-            f"{folder.path} holds work that other settings or files made:\n"
-            + "".join(f"  {line}\n" for line in stale)
-            + "Add --force to redo just that, or choose another folder with --out."
+            f"{job.folder.path} holds work that other settings or files made:\n"
+            + "".join(f"  {line}\n" for line in lines)
+            + f"{advice} to redo just that, or choose another folder with --out."
+            + f" --force {loss}." * bool(members)
         )
-    if unfinished := [scenario for scenario in scenarios.scenarios_of(job) if not (was_checked or scenario.is_done())]:
-        description = atomic.read_json(folder.shards(SOURCE_GRID) / MANIFEST)
-        if description.get("fingerprint") != job.data_fingerprint:
-            sources = sources or open_sources()
-            description = sources.predictors.describe()
-        for scenario in unfinished:
-            scenario.open(description, experiment.predictors.months)
-    return job, preprocessor_of(experiment)(job, sources)
+    if members:
+        progress.note(f"--force {loss}: {'; '.join(lines)}")
 
 
-def _data_settings(experiment: Experiment) -> Recipe:
-    return {"format": FORMAT_VERSION, **experiment.data_settings()}
+def _check_code_is_named(experiment: Experiment) -> None:
+    """Whoever could write to a run folder must not choose the code that opening it executes."""
+    file = experiment.file
+    if not file or not (unnamed := experiment.unnamed_code) or file.name not in ("experiment.toml", "demo.toml"):
+        return
+    for folder in map(RunFolder, file.parents[:3]):
+        is_own = file in (folder.settings, folder.path / "synthetic/demo.toml") or folder.submissions in file.parents
+        if is_own and (folder.is_run() or fresh.exists(folder.path / "members")):
+            raise InputError(
+                f"{file} lies in a run folder, which executes no code, and it names {', '.join(unnamed)}. "
+                f"If you trust that code, name it yourself: {' '.join(f'--code {shlex.quote(one)}' for one in unnamed)}"
+            )
 
 
-def _stale_products(job: Job) -> list[str]:
-    if changes := preprocessor_of(job.experiment)(job).stale_changes():
-        return [f"the shards, and so every member: {'; '.join(changes)}"]
-    by_model = {member.model.name: changes for member in members_of(job) if (changes := member.stale_changes())}
-    return [f"members of {name}: {'; '.join(changes)}" for name, changes in by_model.items()]
-
-
-def _check_batches(experiment: Experiment, ranks: int) -> None:
+def _check_models(experiment: Experiment, ranks: int) -> None:
     if ranks > 1 and experiment.train.ranks not in (1, ranks):
         raise InputError(f"train.ranks is {experiment.train.ranks}, but {ranks} ranks were launched.")
     ranks = max(ranks, experiment.train.ranks)
     for model in experiment.trained_models:
+        model.row.check_installed()
         if model.settings.get("batch", ranks) < ranks:
             raise InputError(f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks.")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
@@ -17,6 +16,7 @@ from hpcml.data.foreign import ForeignDays, ForeignSource
 from hpcml.errors import InputError, unknown
 from hpcml.pipeline import applying
 from hpcml.pipeline.trained import Trained
+from hpcml.store.products import is_written_by_hpcml
 from hpcml.tasks.ensembles import REFERENCES
 from hpcml.tasks.stored import Stored
 
@@ -87,12 +87,5 @@ def _adjustment(method: str, source: ForeignDays, climate: Climate) -> Adjustmen
 
 
 def _check_replaceable(out: Path, paths: list[Path]) -> None:
-    if not out.exists():
-        return
-    try:
-        with netCDF4.Dataset(out) as file:
-            is_own = getattr(file, "source", "").startswith("hpcml") and out.resolve() not in paths
-    except OSError:
-        is_own = False
-    if not is_own:
+    if out.exists() and (out.resolve() in paths or not is_written_by_hpcml(out)):
         raise InputError(f"{out} exists, and is no earlier prediction. Choose another file with --out.")

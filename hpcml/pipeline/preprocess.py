@@ -5,21 +5,24 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from hpcml.data import grids, schema, shards
+from hpcml.data import grids, shards
+from hpcml.data.shard_files import ShardFiles, fingerprints_of, has_same_values
 from hpcml.errors import InputError
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pieces import cut
-from hpcml.pipeline import forks, placement
-from hpcml.pipeline.job import Job
+from hpcml.pipeline import data_recipes, forks, placement, upgrade
+from hpcml.pipeline.job import Job, stored_manifest
+from hpcml.pipeline.member import OTHER_VALUES, cost_of, members_of
 from hpcml.pipeline.worker import Seat
-from hpcml.store import atomic
-from hpcml.store.fingerprints import changes, checksums
-from hpcml.store.folder import check_format
+from hpcml.store import atomic, fresh, removing
+from hpcml.store.fingerprints import as_stored, fingerprint
+from hpcml.store.versions import FORMAT_VERSION
 
 T = TypeVar("T")
 Opened = TypeVar("Opened")  # the source files
@@ -29,9 +32,12 @@ MOST_BYTES_A_PART = 64 * 2**20  # on the source grid
 _VALUES_RESIZED_AT_ONCE = 2**17  # which stay in cache
 MOST_PROCESSES = 4  # which keeps all of them together under 2 GB
 BYTES_A_PROCESS = 32 * 2**20  # of work, below which a fork costs more than it saves
+_MOST_FINGERPRINTS_KEPT = 100  # of earlier files with the same values, by which jobs that still run know the shards
 
 
 class Preprocess(ABC, Generic[Opened]):
+    """New parts gather in a work folder. The stored ones stay until those are whole, and if they prove the same."""
+
     name = "preprocess"
 
     def __init__(self, job: Job, sources: Opened | None = None) -> None:
@@ -39,28 +45,20 @@ class Preprocess(ABC, Generic[Opened]):
         self.claim = job.folder.claim(self.name)
         sizes = {model.row.resolution for model in job.experiment.trained_models} - {SOURCE_GRID}
         self.resolutions = [SOURCE_GRID, *sorted(sizes, key=int)]
+        self.reads_all = False  # to find damage that left a file's times as they were
 
     def is_settled(self) -> bool:
-        return not self._missing()
+        return all(map(self._is_current, self.resolutions))
 
-    def stale_changes(self) -> list[str]:
-        manifest = self._manifest(SOURCE_GRID)
-        return changes(manifest["recipe"], self.job.data_recipe) if manifest else []
+    def check_model_sizes(self) -> None:
+        """Refuse a model that is too large for these data, before any work is done."""
 
     def do(self, seat: Seat) -> None:
-        for resolution in seat.replicas.on_leader(self._missing):
-            # Parts gather in a folder named after their fingerprint, so a second attempt keeps them.
-            staging = self.job.folder.shards(f".{resolution}-{self.job.data_fingerprint}")
-            self._make(resolution, staging, seat)
-
-    def _make(self, resolution: str, staging: Path, seat: Seat) -> None:
-        if resolution == SOURCE_GRID:
-            manifest = self._from_sources(staging, seat)
-        else:
-            manifest = self._resized(int(resolution), staging, seat)
-        seat.replicas.on_leader(lambda: self._publish(resolution, staging, manifest))
-        size = "x".join(map(str, manifest["shape"][-2:]))
-        seat.progress.finish(self.name, f"{len(manifest['parts'])} shards at {size}")
+        seat.replicas.on_leader(self._prepare)
+        for resolution in self.resolutions:
+            if not seat.replicas.on_leader(partial(self._is_current, resolution)):
+                self._make(ShardFiles(self.job.folder, resolution), seat)
+        seat.replicas.on_leader(self._tidy)
 
     @staticmethod
     @abstractmethod
@@ -69,30 +67,131 @@ class Preprocess(ABC, Generic[Opened]):
 
     @abstractmethod
     def _from_sources(self, staging: Path, seat: Seat) -> dict[str, Any]:
-        """Write the parts, and return their manifest."""
+        """Write the parts, and return what their manifest says of them."""
 
-    def _resized(self, size: int, staging: Path, seat: Seat) -> dict[str, Any]:
-        source = self.job.shards(SOURCE_GRID)
+    def _prepare(self) -> None:
+        for resolution in self.resolutions:
+            ShardFiles(self.job.folder, resolution).check_replaceable()
+        upgrade.add_digests(self.job)
+
+    def _make(self, files: ShardFiles, seat: Seat) -> None:
+        job, is_source = self.job, files.resolution == SOURCE_GRID
+        # The name lets a second attempt keep the parts of the first, unless a file was touched in between.
+        stamps = [inputs.stamps for inputs in job.inputs.values()] if is_source else job.manifest["digests"]
+        staging = job.folder.shards(f".{files.resolution}-{fingerprint({job.data_fingerprint: stamps})}")
+        if not seat.replicas.on_leader(lambda: atomic.read_json(staging / shards.MANIFEST)):
+            seat.replicas.on_leader(lambda: self._note_damage(files, seat))
+            if is_source:
+                about = {"format": FORMAT_VERSION, "fingerprint": job.data_fingerprint, "recipe": job.data_recipe}
+                origins = {"files": {name: inputs.digests for name, inputs in job.inputs.items()}}
+                manifest = as_stored(about | self._from_sources(staging, seat) | origins)
+                seat.replicas.on_leader(lambda: self._approve(files, staging, manifest, seat))
+            else:
+                manifest = self._resized(files, staging, seat)
+                seat.replicas.on_leader(
+                    lambda: atomic.write_record(staging / shards.MANIFEST, files.describe(manifest, staging))
+                )
+        seat.replicas.on_leader(lambda: self._publish(files, staging, seat))
+
+    def _publish(self, files: ShardFiles, staging: Path, seat: Seat) -> None:
+        files.take_from(staging)
+        removing.remove_work(self.job.folder.path, staging)
+        size = "x".join(map(str, files.manifest["shape"][-2:]))
+        seat.progress.finish(self.name, f"{len(files.manifest['parts'])} shards at {size}")
+
+    def _note_damage(self, files: ShardFiles, seat: Seat) -> None:
+        if self.job.data_fingerprint in fingerprints_of(files.manifest) and (damaged := files.damaged()):
+            seat.progress.note(f"{files.folder}: making {', '.join(damaged)} again, which is missing or damaged")
+
+    def _part(self, number: int, staging: Path, write: Callable[[Path], None]) -> dict[str, Any]:
+        """The summary of a part on the source grid, which is written unless a whole one is there."""
+        files, name = ShardFiles(self.job.folder, SOURCE_GRID), shards.part_name(number)
+        is_of_this_job = files.manifest.get("fingerprint") == self.job.data_fingerprint
+        if is_of_this_job and any(part["file"] == name and files.is_whole(part) for part in files.manifest["parts"]):
+            return shards.read_summary(files.folder / name)
+        if not (fresh.exists(staging / name) and shards.is_as_written(staging / name)):
+            write(staging / name)
+        return shards.read_summary(staging / name)
+
+    def _resized(self, files: ShardFiles, staging: Path, seat: Seat) -> dict[str, Any]:
+        source, size = self.job.shards(SOURCE_GRID), int(files.resolution)
         shape = (len(source.channels), size, size)
-        needed = 4 * math.prod(shape) * sum(part["samples"] for part in source.manifest["parts"])
+        # Each part names its source by that one's checksum.
+        parts = [part | {"source": part["crc32"]} for part in source.manifest["parts"]]
+        kept = {(one["file"], one.get("source")) for one in files.manifest.get("parts", ()) if files.is_whole(one)}
+        wanted = [part for part in parts if (part["file"], part["source"]) not in kept]
+        needed = 4 * math.prod(shape) * sum(part["samples"] for part in wanted)
         seat.replicas.on_leader(lambda: self._check_disk(staging, needed))
 
         def write(part: dict[str, Any]) -> None:
-            if not (staging / part["file"]).exists():
+            if not (fresh.exists(path := staging / part["file"]) and shards.is_as_written(path)):
                 with shards.open_part(source.folder / part["file"]) as file:
                     x, y, time = file["x"][:], file["y"][:], file["time"][:]
                 runs = (grids.resize(run, size) for run in cut(x, _VALUES_RESIZED_AT_ONCE // math.prod(shape)))
-                shards.write_part(staging / part["file"], runs, shape, {"y": y}, time, {})
+                shards.write_part(path, runs, shape, {"y": y}, time, {})
 
         with threadpool_limits(1):  # on a busy machine, threads make these small products many times slower
-            self._spread(seat, source.manifest["parts"], write, needed)
-        return source.manifest | {"shape": shape}
+            self._spread(seat, wanted, write, needed)
+        return source.manifest | {"shape": shape, "parts": parts}
 
     def _open_sources(self) -> Opened:
-        job = self.job
-        if not job.force and self.stale_changes():
+        job, manifest = self.job, stored_manifest(self.job.folder)
+        if not job.inputs:
+            raise InputError(f"the shards in {job.folder.path} changed while this command used them. Run it again.")
+        is_changed = manifest and data_recipes.setting_changes(job.experiment, manifest, only_training=True)
+        if is_changed and not job.may_replace(self.name, True):
             raise InputError(f"another submission has made other shards in {job.folder.path}.")
         return self.sources or self.open(job.experiment, job.paths)
+
+    def _approve(self, files: ShardFiles, staging: Path, manifest: dict[str, Any], seat: Seat) -> None:
+        """Put the manifest beside the new parts, once it is clear that they may replace the stored ones."""
+        job, stored = self.job, files.manifest
+        for inputs in job.inputs.values():
+            inputs.check_unchanged()
+        for part in stored.get("parts", ()):
+            path = staging / part["file"]
+            if fresh.exists(path) and files.is_whole(part) and shards.are_alike(path, files.folder / path.name):
+                removing.remove_files(job.folder.path, path)
+        manifest = files.describe(manifest, staging)
+        if stored and has_same_values(stored, manifest):
+            earlier = [one for one in fingerprints_of(stored) if one != job.data_fingerprint]
+            manifest |= {"same_as": earlier[-_MOST_FINGERPRINTS_KEPT:]} if earlier else {}
+        else:
+            upgrade.add_digests_of_remade(job, manifest)
+            self._check_losses(manifest, seat)
+        atomic.write_record(staging / shards.MANIFEST, manifest)
+
+    def _check_losses(self, manifest: dict[str, Any], seat: Seat) -> None:
+        """Only the new values show what changed files cost."""
+        job, stored = self.job, stored_manifest(self.job.folder)
+        members = members_of(job)
+        stale = [member for member in members if member.stale_changes(manifest) == [OTHER_VALUES]]
+        changed = data_recipes.setting_changes(job.experiment, stored) if stored else []
+        cause = "; ".join(changed or data_recipes.file_changes(stored.get("recipe", {}), job.data_recipe))
+        lost = _test_samples(stored) - _test_samples(manifest) if not changed else 0
+        advice = "Submit it again with --force" if job.force else "Add --force"
+        if any(member.is_protected(manifest) for member in stale):
+            raise InputError(
+                f"{job.folder.path} holds members that were trained on other values: {cause}. {advice} to discard "
+                f"{cost_of(stale)}, or choose another folder with --out."
+            )
+        if lost > 0 and not job.may_replace(self.name, True):
+            raise InputError(
+                f"the shards in {job.folder.path} would lose {lost} test samples: {cause}. Restore any missing files. "
+                f"{advice} to go on without them."
+            )
+        if stored and (holder := next(filter(None, (member.claim.living_holder() for member in members)), None)):
+            raise InputError(f"{holder} is training on the shards that this would replace. Run it again after that.")
+        if stale:
+            seat.progress.note(f"--force discards {cost_of(stale)}: {cause}")
+
+    def _tidy(self) -> None:
+        """Remove unfinished work that nothing will use, and sizes that were made from other values."""
+        run = self.job.folder
+        removing.remove_work(run.path, *removing.work_folders(run.shards(""), r"source|\d+"))
+        for files in ShardFiles.all_of(run):
+            if not has_same_values(files.manifest, self.job.manifest):
+                files.discard()
 
     def _check_disk(self, staging: Path, needed: int) -> None:
         """Refuse to begin shards of `needed` bytes that will not fit. What `staging` has already counts."""
@@ -125,45 +224,11 @@ class Preprocess(ABC, Generic[Opened]):
         shares = seat.replicas.everywhere(own_share)
         return [shares[number % ranks][number // ranks] for number in range(len(items))]
 
-    def _publish(self, resolution: str, staging: Path, manifest: dict[str, Any]) -> None:
-        listed = {schema.CONSTANTS, schema.COORDINATES, *(part["file"] for part in manifest["parts"])}
-        for path in staging.iterdir():
-            if path.name not in listed:
-                path.unlink()
-        paths = [staging / part["file"] for part in manifest["parts"]]
-        parts = [
-            part | {"bytes": path.stat().st_size, "crc32": checksum}
-            for part, path, checksum in zip(manifest["parts"], paths, checksums(paths), strict=True)
-        ]
-        atomic.write_json(staging / shards.MANIFEST, manifest | {"parts": parts})
-        for folder in staging.parent.iterdir():
-            if folder != staging and folder.is_dir() and not self._is_current(folder.name):
-                shutil.rmtree(folder)
-        staging.rename(self.job.folder.shards(resolution))
-
-    def _missing(self) -> list[str]:
-        return [resolution for resolution in self.resolutions if not self._is_current(resolution)]
-
     def _is_current(self, resolution: str) -> bool:
-        manifest, folder = self._manifest(resolution), self.job.folder.shards(resolution)
-        return manifest.get("fingerprint") == self.job.data_fingerprint and _is_whole(folder, manifest["parts"])
-
-    def _manifest(self, resolution: str) -> dict[str, Any]:
-        path = self.job.folder.shards(resolution) / shards.MANIFEST
-        manifest = atomic.read_json(path)
-        check_format(manifest, path)
-        return manifest
+        files = ShardFiles(self.job.folder, resolution)
+        is_ours = self.job.data_fingerprint in fingerprints_of(files.manifest) and "digests" in files.manifest
+        return is_ours and has_same_values(files.manifest, self.job.manifest) and not files.damaged(self.reads_all)
 
 
-def _is_whole(folder: Path, parts: list[dict[str, Any]]) -> bool:
-    """Only a part that was written to after its manifest is read through."""
-    paths = [folder / part["file"] for part in parts]
-    if not all(path.exists() and path.stat().st_size == part["bytes"] for path, part in zip(paths, parts, strict=True)):
-        return False
-    published = (folder / shards.MANIFEST).stat().st_mtime_ns
-    touched = {
-        path: part["crc32"]
-        for path, part in zip(paths, parts, strict=True)
-        if "crc32" in part and path.stat().st_mtime_ns > published
-    }
-    return checksums(list(touched)) == list(touched.values())
+def _test_samples(manifest: dict[str, Any]) -> int:
+    return sum(part["samples"] for part in manifest.get("parts", ()) if part["split"] == "test")

@@ -2,28 +2,31 @@
 
 import math
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from hpcml.data import blocks, days, moments, schema, shards
 from hpcml.data.predictors import PredictorSource
+from hpcml.data.shard_files import ShardFiles
 from hpcml.data.tally import Tally
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, periods
+from hpcml.models.table import SOURCE_GRID
 from hpcml.pieces import cut
+from hpcml.pipeline.member import members_of
 from hpcml.pipeline.preprocess import MOST_BYTES_A_PART, SPLITS, Preprocess
 from hpcml.pipeline.worker import Seat
 from hpcml.store import atomic
-from hpcml.store.arrays import write_arrays
-from hpcml.store.folder import FORMAT_VERSION
+from hpcml.store.arrays import read_arrays, write_arrays
 from hpcml.tasks import DAILY_TASKS
 from hpcml.tasks.base import Arrays, Extras
 
 MOST_DAYS_A_PART = 128
 FEWEST_TRAINING_DAYS = 4 * blocks.FOLDS
+_DAYS_SAMPLED = 8
 
 NOT_IN_FILES = "not in the predictor files"
 NO_RECORD = "no record of the target"
@@ -48,6 +51,26 @@ class PreprocessDays(Preprocess[Sources]):
     def open(experiment: Experiment, paths: dict[str, list[Path]]) -> Sources:
         return Sources(experiment, paths["predictor"], paths["target"])
 
+    def check_model_sizes(self) -> None:
+        job = self.job
+        models = {member.model.name: member.model for member in members_of(job) if not member.files.has_work()}
+        if self.sources:
+            shape, target = self.sources.predictors.shape, self.sources.target
+            DAILY_TASKS[job.experiment.task].check_sizes(
+                list(models.values()), shape, target.shape, partial(self._count_points, self.sources)
+            )
+        elif files := ShardFiles(job.folder, SOURCE_GRID).manifest:
+            stored = schema.Schema(files, job.folder.shards(SOURCE_GRID))
+            DAILY_TASKS[job.experiment.task].check_sizes(
+                list(models.values()), files["shape"], files.get("target_shape", ()), lambda: len(stored.points)
+            )
+
+    def _count_points(self, sources: Sources) -> int:
+        """Those with a value on a few of the training days, so no more than models will predict."""
+        training = np.concatenate([part.days for part in self._divide(sources)[0] if part.split == "train"])
+        y = sources.target.read(np.unique(training[np.linspace(0, len(training) - 1, _DAYS_SAMPLED).astype(int)]))
+        return int((~np.isnan(y)).any(axis=(0, 1)).sum())
+
     def _from_sources(self, staging: Path, seat: Seat) -> dict[str, Any]:
         job = self.job
         sources = seat.replicas.on_leader(self._open_sources)
@@ -64,15 +87,16 @@ class PreprocessDays(Preprocess[Sources]):
             return has_record
 
         def write(part: Part) -> dict[str, Any]:
-            path = staging / shards.part_name(part.number)
-            if not path.exists():
-                targets = load_file(_targets_path(staging, part))
-                _write_part(path, sources.predictors, part.days[recorded[part.number]], lead, targets)
-            return shards.read_summary(path)
+            wanted = part.days[recorded[part.number]]
+            return self._part(
+                part.number,
+                staging,
+                lambda path: _write_part(path, sources.predictors, wanted, lead, _read_targets(staging, part)),
+            )
 
         def tally(split: str, usable: list[np.ndarray]) -> Tally:
             own = (part for part in parts if part.split == split)
-            return Tally(load_file(_targets_path(staging, p))["y"][usable[p.number][recorded[p.number]]] for p in own)
+            return Tally(_read_targets(staging, p)["y"][usable[p.number][recorded[p.number]]] for p in own)
 
         def check(usable: list[np.ndarray], gaps: Counter[str] | None = None) -> tuple[dict[str, Tally], Extras]:
             tallies = {split: tally(split, usable) for split in SPLITS}
@@ -112,9 +136,6 @@ class PreprocessDays(Preprocess[Sources]):
 
         filled = [part for part in parts if kept[part.number].any()]
         return {
-            "format": FORMAT_VERSION,
-            "fingerprint": job.data_fingerprint,
-            "recipe": job.data_recipe,
             "shape": sources.predictors.shape,
             **described,
             "target": sources.target.description,
@@ -144,10 +165,13 @@ class PreprocessDays(Preprocess[Sources]):
             period = days.within(getattr(experiment.split, split), predictors.calendar)
             paired = period[np.isin(period - lead, period)]  # no pair reaches from one split into the other
             wanted[split] = days.in_months(paired, experiment.predictors.months, predictors.calendar)
-        pieces, absent = [], {}
+        pieces, absent, everyday = [], {}, np.sort(np.concatenate(list(wanted.values())))
+        held_months = days.stamps(everyday[predictors.has(everyday - lead)], predictors.calendar) // 100 % 100
         for split, other in zip(SPLITS, SPLITS[::-1], strict=True):
             present = wanted[split][predictors.has(wanted[split] - lead)]
-            absent[split] = len(wanted[split]) - len(present)
+            # Files of a season lack the rest of the year by design.
+            months = days.stamps(wanted[split], predictors.calendar) // 100 % 100
+            absent[split] = int(np.isin(months, held_months).sum()) - len(present)
             if not len(present):
                 raise InputError(f"{self._period(split)} has no day in the predictor files: {predictors.spans()}.")
             interruptions = np.flatnonzero(np.diff(np.searchsorted(wanted[other], present))) + 1
@@ -185,6 +209,10 @@ def _with_history(parts: list[Part], kept: list[np.ndarray], before: int) -> lis
 
 def _targets_path(staging: Path, part: Part) -> Path:
     return staging / f"targets-{part.number}.safetensors"
+
+
+def _read_targets(staging: Path, part: Part) -> Arrays:
+    return read_arrays(_targets_path(staging, part))
 
 
 def _write_extras(staging: Path, predictors: PredictorSource, extras: Extras) -> None:

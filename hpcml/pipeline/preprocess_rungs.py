@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcml.data import blocks, days, schema, shards
+from hpcml.data.netcdf import find_files
 from hpcml.data.rung_shards import dataset_of
 from hpcml.data.rungs import Rungs, same_hours
 from hpcml.errors import InputError, naming
@@ -17,7 +18,6 @@ from hpcml.pieces import cut
 from hpcml.pipeline.preprocess import MOST_BYTES_A_PART, SPLITS, Preprocess
 from hpcml.pipeline.worker import Seat
 from hpcml.store import atomic
-from hpcml.store.folder import FORMAT_VERSION
 
 FEWEST_TRAINING_SAMPLES = 20
 
@@ -45,6 +45,8 @@ class PreprocessRungs(Preprocess[dict[str, Rungs]]):
                         f"split.train holds {groups} simulations or rain days, and the members' validation folds need "
                         f'{max(2, folds)}. Give more, train fewer members, or set train.validation = "none".'
                     )
+        if {name: find_files(patterns) for name, patterns in experiment.inputs.items()} != paths:
+            raise InputError("files came or went while the run was opening them. Run it again.")
         same_hours({name: rungs.hours for name, rungs in climates.items()})
         *others, held_out = climates
         finest = {name: set(paths[f"{name} {experiment.spacings[-1]:g} km".strip()]) for name in climates}
@@ -65,10 +67,9 @@ class PreprocessRungs(Preprocess[dict[str, Rungs]]):
         seat.replicas.on_leader(lambda: self._check_disk(staging, size))
 
         def write(part: Part) -> dict[str, Any]:
-            path = staging / shards.part_name(part.number)
-            if not path.exists():
-                _write_part(path, climates[part.climate], part.samples)
-            return shards.read_summary(path)
+            return self._part(
+                part.number, staging, lambda path: _write_part(path, climates[part.climate], part.samples)
+            )
 
         summaries = self._spread(seat, parts, write, size)
         described = {name: _describe(rungs) for name, rungs in climates.items()}
@@ -88,9 +89,6 @@ class PreprocessRungs(Preprocess[dict[str, Rungs]]):
         seat.replicas.on_leader(lambda: _write_coordinates(staging, held_out))
         variables = job.experiment.target.variables
         return {
-            "format": FORMAT_VERSION,
-            "fingerprint": job.data_fingerprint,
-            "recipe": job.data_recipe,
             "name": variables[0] if len(variables) == 1 else "pr",
             "rungs": job.experiment.spacings,
             "shape": [1, *held_out.frames[-1].shape],

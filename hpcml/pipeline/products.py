@@ -18,10 +18,10 @@ from hpcml.errors import DiskFullError, MemberError
 from hpcml.pipeline import fitting
 from hpcml.pipeline.worker import Seat
 from hpcml.store import atomic
-from hpcml.store.arrays import write_arrays
+from hpcml.store.arrays import read_arrays, write_arrays
 from hpcml.store.filling import write_in_pieces
-from hpcml.store.fingerprints import fingerprint
-from hpcml.store.folder import FORMAT_VERSION
+from hpcml.store.fingerprints import as_stored, fingerprint
+from hpcml.store.versions import FORMAT_VERSION
 from hpcml.tasks.base import Arrays
 from hpcml.tasks.ensembles import member_seed
 
@@ -38,24 +38,41 @@ def make(member: Member, seat: Seat) -> None:
     if problem := member.job.task.check_learnable(shards.tally(assignment.training_rows)):
         raise MemberError(f"outside its validation fold, {problem}.")
     fit = (fitting.network if member.model.row.is_network else fitting.shallow)(assignment, seat)
-
-    fit_rows = assignment.training_rows if member.fold is None else assignment.validation_rows
-    splits = {"fit": fit_rows, "test": shards.rows("test")} if member.job.task.members_predict else {}
-    _write_predictions(member, _predictions(fit, shards, splits), splits, fit_rows, seat.replicas.is_leader)
+    _predict(member, assignment, fit.predict, seat)
     if seat.replicas.is_leader:
         _publish(member, fit, shards, time.monotonic() - started)
         seat.progress.finish(member.name, f"{fit.summary} in {time.monotonic() - started:.1f} s")
+
+
+def mend(member: Member, seat: Seat) -> None:
+    """Make what a member with whole weights lacks, without training it."""
+    files = member.files
+    if is_predicted := not seat.replicas.on_leader(member.has_predictions):
+        assignment = assignment_of(member, member.shards())
+        _predict(member, assignment, fitting.restored(assignment, read_arrays(files.weights), seat), seat)
+    if seat.replicas.is_leader:
+        recipe = member.stored_recipe() | {"training": member.recipe()["training"]}
+        files.finish(recipe, files.read_provenance(), member.predicted(), *[files.predictions] * is_predicted)
+        member.remove(files.checkpoint, files.failure)
+        seat.progress.finish(member.name, "predicted anew from its weights" if is_predicted else "records restored")
+
+
+def _predict(member: Member, assignment: fitting.Assignment, predict: fitting.Predict, seat: Seat) -> None:
+    shards = assignment.shards
+    fit_rows = assignment.training_rows if member.fold is None else assignment.validation_rows
+    splits = {"fit": fit_rows, "test": shards.rows("test")} if member.job.task.members_predict else {}
+    _write_predictions(member, _predictions(predict, shards, splits), splits, fit_rows, seat.replicas.is_leader)
 
 
 def _name(split: str, kind: str) -> str:
     return split if kind == "mean" else f"{split}_{kind}"
 
 
-def _predictions(fit: fitting.Fit, shards: Shards, splits: Arrays) -> Iterator[tuple[str, Arrays]]:
+def _predictions(predict: fitting.Predict, shards: Shards, splits: Arrays) -> Iterator[tuple[str, Arrays]]:
     """In pieces, which are checked as they pass."""
     low = high = np.empty(0)
     for split, rows in splits.items():
-        for piece in map(fit.predict, shards.pieces(rows)):
+        for piece in map(predict, shards.pieces(rows)):
             if not low.size:
                 low = high = piece["mean"][:1]
             # A point that had no values in the member's training days is missing throughout.
@@ -121,10 +138,11 @@ def _publish(member: Member, fit: fitting.Fit, shards: Shards, seconds: float) -
             writer = csv.DictWriter(file, list(fit.curve[0]))
             writer.writeheader()
             writer.writerows(fit.curve)
+    recipe, files = member.recipe(), member.files
     mean, std = shards.scaling(member.model.variables)
     provenance: dict[str, Any] = {
         "format": FORMAT_VERSION,
-        "fingerprint": fingerprint(member.recipe),
+        "fingerprint": fingerprint(recipe),
         "fold": member.fold,
         "resolution": member.model.row.resolution,
         "scaling": {"mean": mean.tolist(), "std": std.tolist()},
@@ -132,5 +150,6 @@ def _publish(member: Member, fit: fitting.Fit, shards: Shards, seconds: float) -
         "seconds": round(seconds + fit.earlier_seconds, 2),
         "finished": datetime.now(UTC).isoformat(),
     }
-    atomic.write_json(member.files.provenance, provenance)
-    member.files.checkpoint.unlink(missing_ok=True)
+    written = [files.weights, files.predictions, *[files.curve] * bool(fit.curve)]
+    files.finish(recipe, as_stored(provenance), member.predicted(), *written)
+    member.remove(files.checkpoint)

@@ -109,6 +109,12 @@ class Relay(Progress):
         sys.stdout.flush()
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{round(seconds / 60)} min"
+
+
 @contextmanager
 def showing(is_leader: bool) -> Iterator[Progress]:
     if is_leader and sys.stderr.isatty():

@@ -1,10 +1,12 @@
-"""The unit that writes the report."""
+"""The unit that writes the report, and adds the scenarios' rows to scores.csv."""
+
+from typing import Any
 
 from hpcml.pipeline.evaluate import Evaluate
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.scenarios import scenarios_of
 from hpcml.pipeline.worker import Seat
-from hpcml.store import atomic
+from hpcml.store import atomic, products
 from hpcml.store.fingerprints import fingerprint
 
 
@@ -12,28 +14,30 @@ class Report:
     name = "report"
 
     def __init__(self, job: Job) -> None:
-        self.job, self.folder = job, job.folder
-        self.index = job.folder.figures / "index.json"
+        self.job, self.folder, self.product = job, job.folder, products.report(job.folder)
         self.claim = job.folder.claim(Evaluate.name)  # so that the results stand still while it reads them
 
     def is_settled(self) -> bool:
-        return self.folder.report.exists() and atomic.read_json(self.index).get("fingerprint") == self._fingerprint()
+        return self.product.is_current(self._fingerprint())
 
     def do(self, seat: Seat) -> None:
         from hpcml.report import page
 
-        made_from, earlier = self._fingerprint(), atomic.read_json(self.index).get("files", [])
-        failed = {scenario.key: cause for scenario in scenarios_of(self.job) if (cause := scenario.failure())}
-        files = page.write(self.folder, self.job.experiment, failed)
-        for path in self.folder.figures.iterdir():
-            if path.name in set(earlier) - set(files):
-                path.unlink()
-        atomic.write_json(self.index, {"fingerprint": made_from, "files": files})
+        folder, scenarios = self.folder, scenarios_of(self.job)
+        failed = {scenario.key: cause for scenario in scenarios if (cause := scenario.failure())}
+        record: dict[str, Any] = {"fingerprint": self._fingerprint()}
+        with self.product.replacing(record) as staging:
+            added = page.write(folder, self.job.experiment, failed, staging)
+            own_rows = products.results(folder).checked(folder.table("scores")).read_text(encoding="utf-8")
+            texts = (table.to_csv(index=False, header=False) for table in added)
+            atomic.write_text(staging / folder.scores.name, "".join([own_rows, *texts]))
+        products.discard_superseded(folder, [scenario.key for scenario in scenarios if scenario.key not in failed])
 
     def _fingerprint(self) -> str:
         scenarios = [
             [scenario.name, scenario.fingerprint, scenario.section.periods, scenario.failure()]
             for scenario in scenarios_of(self.job)
         ]
-        results = atomic.read_json(self.folder.results).get("fingerprint")
-        return fingerprint({"results": results, "scenarios": scenarios, **self.job.experiment.report.model_dump()})
+        results = products.results(self.folder).read()
+        about = {key: results.get(key) for key in ("fingerprint", "station_contents")}
+        return fingerprint({"results": about, "scenarios": scenarios, **self.job.experiment.report.model_dump()})

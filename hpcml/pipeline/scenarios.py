@@ -1,35 +1,33 @@
 """The units that apply a run to a scenario: sums for its adjustment, predictions in pieces of years, and their join."""
 
-import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
 
-from hpcml import stopping
+from hpcml import faults, stopping
 from hpcml.data import days, formats
 from hpcml.data.adjustment import LEAST_SHARED, Adjustment
 from hpcml.data.climate import Climate
 from hpcml.data.foreign import ForeignDays, ForeignSource
-from hpcml.data.netcdf import find_files
 from hpcml.errors import DiskFullError, InputError, naming
 from hpcml.experiment import Experiment, periods
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline import applying, joining
+from hpcml.pipeline.data_recipes import READER
 from hpcml.pipeline.job import Job
 from hpcml.pipeline.trained import Trained
 from hpcml.pipeline.worker import Seat
-from hpcml.store import atomic
-from hpcml.store.arrays import write_arrays
-from hpcml.store.fingerprints import digest_files, fingerprint
+from hpcml.store import atomic, fresh, products, removing
+from hpcml.store.arrays import read_arrays, write_arrays
+from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
-from hpcml.tasks.stored import SCENARIO_SUMMARY, Stored
+from hpcml.store.inputs import InputFiles
+from hpcml.tasks.stored import Stored
 
 MOST_PIECES = 16
 
@@ -37,69 +35,51 @@ _FILES = "inputs.json"
 _BYTES_A_PIECE = 4 * 2**20
 
 
-def describe_files(experiment: Experiment, digests: dict[str, Any] | None, may_lack: bool) -> dict[str, dict[str, Any]]:
-    """For `Job.scenario_files`. Without `digests`, nothing is read."""
-    described = {}
-    for name, section in experiment.scenarios.items():
-        paths = []
-        with suppress(InputError) if may_lack else naming(f"scenarios.{name}"):
-            paths = find_files(section.files)
-        pieces = min(MOST_PIECES, 1 + sum(path.stat().st_size for path in paths) // _BYTES_A_PIECE)
-        described[name] = {"pieces": pieces, "contents": None if digests is None else digest_files(paths, digests)}
-    return described
+def count_pieces(inputs: InputFiles) -> int:
+    return min(MOST_PIECES, 1 + inputs.bytes // _BYTES_A_PIECE)
 
 
-def stored_files(experiment: Experiment, folder: RunFolder) -> dict[str, dict[str, Any]]:
-    """The same as a job last found them, for those who read no input file."""
-    found = {name: atomic.read_json(folder.scenario(name) / _FILES) for name in experiment.scenarios}
-    return {
-        name: own["files"] if own.get("patterns") == experiment.scenarios[name].files else {"pieces": 1}
-        for name, own in found.items()
-    }
+def stored_inputs(experiment: Experiment, folder: RunFolder, name: str) -> tuple[InputFiles, int] | None:
+    """A scenario's files as a job last found them under the same patterns, but for their paths; and its pieces."""
+    found = atomic.read_json(folder.scenario(name) / _FILES)
+    if found.get("patterns") != experiment.scenarios[name].files:
+        return None
+    return InputFiles((), found.get("digests", ()), found.get("stamps", "")), found.get("pieces", 1)
 
 
 def scenarios_of(job: Job) -> list["Scenario"]:
     return [Scenario(job, name) for name in job.experiment.scenarios]
 
 
-def _results(path: Path) -> dict[str, Any]:
-    """Every piece looks at them often, and another job may replace them at any time."""
-    try:
-        with path.open("rb") as file:  # NFS refreshes what it knows of a file only when that is opened
-            status = os.fstat(file.fileno())
-    except FileNotFoundError:
-        return {}
-    return _read_once(path, status.st_ino, status.st_ctime_ns)
-
-
-@lru_cache(1)
-def _read_once(path: Path, *version: int) -> dict[str, Any]:
-    return atomic.read_json(path)
-
-
 class Scenario:
-    """Its unfinished work lies in a folder named after all that it is made from, so none of it can be stale."""
+    """Its unfinished work lies in a folder named after all that it is made from, so none of it can be stale.
+
+    The files' times are part of that name, so nothing is kept of a file that was replaced and later restored.
+    """
 
     def __init__(self, job: Job, name: str) -> None:
         self.job, self.key, self.name, self.section = job, name, f"scenarios/{name}", job.experiment.scenarios[name]
-        self.files, self.folder = job.scenario_files[name], job.folder.scenario(name)
+        self.inputs, self.piece_count = job.scenario_inputs.get(name, (InputFiles(), 1))
+        self.folder, self.product = job.folder.scenario(name), products.scenario(job.folder, name)
         self.reference = self.section.reference or job.experiment.split.train
 
     @property
     def fingerprint(self) -> str:
-        settings = self.section.model_dump(mode="json", exclude={"files", "periods"})
-        return fingerprint({**settings, **self.files, "run": _results(self.job.folder.results).get("fingerprint")})
+        settings = self.section.model_dump(mode="json", exclude={"files", "periods", "reference"})
+        return fingerprint(
+            {key: value for key, value in settings.items() if value not in (None, {})}
+            | {"reference": self.section.reference and periods.bounds(self.reference), "reader": READER}
+            | {"contents": self.inputs.contents, "run": products.results(self.job.folder).read().get("predicts_by")}
+        )
 
     @property
     def work(self) -> Path:
-        return self.folder / f".work-{self.fingerprint}"
+        return self.folder / f".work-{fingerprint({self.fingerprint: [self.inputs.stamps, self.piece_count]})}"
 
     def is_done(self) -> bool:
-        if _results(self.job.folder.results).get("members") == {}:
+        if products.results(self.job.folder).read().get("members") == {}:
             return True  # all have failed, and the report says so
-        summary = atomic.read_json(self.folder / SCENARIO_SUMMARY)
-        files = (self.folder / f"{model}.nc" for model in summary.get("models", ()))
-        return summary.get("fingerprint") == self.fingerprint and all(path.exists() for path in files)
+        return self.product.is_current(self.fingerprint)
 
     def failure(self) -> str | None:
         return None if self.is_done() else atomic.read_json(self.work / "failure.json").get("cause")
@@ -108,16 +88,22 @@ class Scenario:
         return self.is_done() or self.failure() is not None
 
     def adopt(self, retry_before: float) -> None:
-        atomic.write_json(self.folder / _FILES, {"patterns": self.section.files, "files": self.files})
-        with suppress(FileNotFoundError):
-            if (self.work / "failure.json").stat().st_mtime <= retry_before:
-                (self.work / "failure.json").unlink()
+        """Remember its files, and forget an earlier failure and any unfinished work that is damaged."""
+        run, work, inputs = self.job.folder, self.work, self.inputs
+        found = {"digests": inputs.digests, "stamps": inputs.stamps, "pieces": self.piece_count}
+        atomic.write_record(self.folder / _FILES, {"patterns": self.section.files, **found})
+        if (status := fresh.status(work / "failure.json")) and status.st_mtime <= retry_before:
+            removing.remove_files(run.path, work / "failure.json")
+        paths = fresh.children(work)
+        years = {path: atomic.read_json(path) for path in paths if path.suffix == ".json" and path.stem != "failure"}
+        if damaged := [path for path, year in years.items() if not year or run.checksums.damaged(work, year["files"])]:
+            removing.remove_files(run.path, *damaged, *(path for path in paths if path.suffix == ".done"))
 
     @contextmanager
     def working(self, seat: Seat) -> Iterator[None]:
         """A refusal that only its values show ends this scenario, and leaves the others and the report."""
         try:
-            with stopping.interruptible():
+            with stopping.interruptible(), faults.explained():
                 yield
         except DiskFullError:
             raise
@@ -129,15 +115,15 @@ class Scenario:
 
     def pieces(self, kind: type["Piece"]) -> list["Piece"]:
         is_needed = kind is not Survey or self.section.adjust != "none"
-        return [kind(self, number) for number in range(self.files["pieces"] * is_needed)]
+        return [kind(self, number) for number in range(self.piece_count * is_needed)]
 
     def open(self, description: Mapping[str, Any], months: list[int]) -> ForeignDays:
         """Makes every check that needs no values, so that it can also come before the training."""
         experiment = self.job.experiment
         with naming(f"scenarios.{self.key}"):
-            files = ForeignSource(
-                find_files(self.section.files), description, experiment.predictors, self.section.variables
-            )
+            if not self.inputs.paths:
+                raise InputError(f"its files are gone: {', '.join(self.section.files)}. Restore them, and run again.")
+            files = ForeignSource(list(self.inputs.paths), description, experiment.predictors, self.section.variables)
             source = ForeignDays(files, months, experiment.target.lead_days)
             known = days.within(experiment.split.train + experiment.split.test, files.calendar)
             wanted = np.intersect1d(known, days.within(self.reference, files.calendar))
@@ -179,7 +165,7 @@ class Scenario:
             self.section.adjust,
             self.climate.sums(shards, np.flatnonzero(is_shared)),
             np.unique(months[is_shared]),
-            lambda year: load_file(work / f"sums-{year}.safetensors"),
+            lambda year: read_arrays(work / f"sums-{year}.safetensors"),
             self.source.years,
             self.climate.is_never_negative,
         )
@@ -196,36 +182,37 @@ class Piece:
         self.claim = scenario.job.folder.claim(self.name)
 
     def is_settled(self) -> bool:
-        return (self.scenario.work / f"{self.kind}-{self.number}.done").exists() or self.scenario.is_settled()
+        return fresh.exists(self.scenario.work / f"{self.kind}-{self.number}.done") or self.scenario.is_settled()
 
     def do(self, seat: Seat) -> None:
         scenario, work = self.scenario, self.scenario.work
         with scenario.working(seat), formats.keeping_open():
-            years = np.array_split(scenario.source.years, scenario.files["pieces"])[self.number].tolist()
+            years = np.array_split(scenario.source.years, scenario.piece_count)[self.number].tolist()
             for done, year in enumerate(years):
                 seat.progress.advance(self.name, done, len(years))
-                self.do_year(year, work)
+                if not atomic.read_json(record := work / f"{self.kind}-{year}.json"):
+                    names, about = self.do_year(year, work)
+                    atomic.write_record(record, about | {"files": scenario.job.folder.checksums.listing(work, names)})
             atomic.write_text(work / f"{self.kind}-{self.number}.done", "")
             seat.progress.finish(self.name, f"{len(years)} years")
 
-    def do_year(self, year: int, work: Path) -> None:
+    def do_year(self, year: int, work: Path) -> tuple[list[str], dict[str, Any]]:
+        """Returns the names of the files that it wrote, and what the join needs to know."""
         raise NotImplementedError
 
 
 class Survey(Piece):
     kind = "survey"
 
-    def do_year(self, year: int, work: Path) -> None:
-        if not (path := work / f"sums-{year}.safetensors").exists():
-            write_arrays(path, applying.sums_of_year(self.scenario.source, year))
+    def do_year(self, year: int, work: Path) -> tuple[list[str], dict[str, Any]]:
+        write_arrays(work / f"sums-{year}.safetensors", applying.sums_of_year(self.scenario.source, year))
+        return [f"sums-{year}.safetensors"], {}
 
 
 class Projection(Piece):
     kind = "projection"
 
-    def do_year(self, year: int, work: Path) -> None:
-        if (record := work / f"{year}.json").exists():
-            return
+    def do_year(self, year: int, work: Path) -> tuple[list[str], dict[str, Any]]:
         scenario, trained, gaps = self.scenario, self.scenario.trained, Counter[str]()
         runs: list[Path] = []
         for inputs in applying.inputs_of(
@@ -233,7 +220,8 @@ class Projection(Piece):
         ):
             runs.append(work / f"{year}-{len(runs)}")
             joining.keep_run(runs[-1], inputs, trained.forecasts(trained.names, inputs.x, inputs.days))
-        atomic.write_json(record, {"runs": [run.name for run in runs], "gaps": gaps})
+        names = [f"{run.name}/{path.name}" for run in runs for path in run.iterdir() if removing.is_plain(path.name)]
+        return names, {"runs": [run.name for run in runs], "gaps": gaps}
 
 
 class Join:
@@ -249,18 +237,21 @@ class Join:
             self._join(seat)
 
     def _join(self, seat: Seat) -> None:
-        scenario, work = self.scenario, self.scenario.work
-        records = [atomic.read_json(work / f"{year}.json") for year in scenario.source.years]
-        if not all(records):
-            raise InputError(f"another submission has changed the results in {scenario.job.folder.path}. Run it again.")
+        scenario, work, run = self.scenario, self.scenario.work, self.scenario.job.folder
+        scenario.inputs.check_unchanged()
+        records = [atomic.read_json(work / f"{Projection.kind}-{year}.json") for year in scenario.source.years]
+        if not all(records) or any(run.checksums.damaged(work, record["files"]) for record in records):
+            raise InputError(f"its years in {work} are damaged, or another submission changed them. Run it again.")
         runs = [work / name for record in records for name in record["runs"]]
         gaps = sum((Counter(record["gaps"]) for record in records), Counter[str]())
-        about = {
+        summary: dict[str, Any] = {
             "fingerprint": scenario.fingerprint,
             "adjust": scenario.section.adjust,
             "reference": scenario.reference,
         }
-        notes = joining.join(scenario.key, runs, scenario.source, scenario.trained, gaps, about)
-        for folder in scenario.folder.glob(".work-*"):
-            shutil.rmtree(folder)
-        seat.progress.finish(scenario.name, " ".join(["done.", *notes]))
+        with scenario.product.replacing(summary) as staging:
+            summary |= joining.join(
+                scenario.key, runs, scenario.source, scenario.trained, gaps, scenario.section.adjust, staging
+            )
+        removing.remove_work(run.path, *removing.work_folders(scenario.folder, "work"))
+        seat.progress.finish(scenario.name, " ".join(["done.", *summary["notes"]]))

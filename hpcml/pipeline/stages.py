@@ -4,19 +4,19 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from hpcml import scheduler, stopping
+from hpcml import faults, scheduler, stopping
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.pipeline import group, pool
 from hpcml.pipeline.evaluate import Evaluate
-from hpcml.pipeline.job import Job
+from hpcml.pipeline.job import Job, Queued
 from hpcml.pipeline.member import Member, members_of
 from hpcml.pipeline.plan import plan
 from hpcml.pipeline.progress import Log, Progress, showing
 from hpcml.pipeline.scenarios import Scenario, scenarios_of
 from hpcml.pipeline.units import Stage, stages_of
 from hpcml.pipeline.worker import LeaveTo, Seat, anyone, claim_if_unsettled, complete, nobody, wait_for_free
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh
 from hpcml.store.claims import Holder
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import Replicas, connect
@@ -27,7 +27,7 @@ class Share:
     """This launch's part in a submission that has others. By default it does all, and waits for what others hold."""
 
     members: Collection[str] | None = None  # the names of those that it trains
-    submitted: float = math.inf  # later failures are the submission's own, and are not tried again
+    queued: Queued | None = None  # failures after that are the submission's own, and are not tried again
     leaves: bool = False  # it gives up its allocation once other jobs hold all that is left
     is_after_training: bool = False  # so members that are still missing count as failed
 
@@ -41,13 +41,18 @@ def execute(
     """Do the stages, and the quick ones that they rest on; only "train" trains. Returns what failed."""
     replicas = connect()
     trains = "train" in stages
-    with stopping.listening(), replicas.aborting_on_errors(), showing(replicas.is_leader) as progress:
+    with (
+        stopping.listening(),
+        faults.explained(),
+        replicas.aborting_on_errors(),
+        showing(replicas.is_leader) as progress,
+    ):
         if trains and experiment.train.ranks > 1:
             replicas.refuse_lone_tasks()
-        is_superseded = replicas.on_leader(lambda: _is_superseded(experiment, folder, share.submitted))
+        submitted = share.queued.submitted if share.queued else math.inf
+        is_superseded = replicas.on_leader(lambda: _is_superseded(experiment, folder, submitted))
         force, ranks = force and not is_superseded, replicas.size if trains else 1
-        was_checked = share.submitted < math.inf
-        job, preprocess = replicas.on_leader(lambda: plan(experiment, folder, force, ranks, was_checked))
+        job, preprocess = replicas.on_leader(lambda: plan(experiment, folder, force, ranks, progress, share.queued))
         members = members_of(job)
         own = [member for member in members if share.members is None or member.name in share.members]
         order = stages_of(job, members, preprocess)
@@ -55,25 +60,28 @@ def execute(
             order.pop()
         if not trains and not share.is_after_training and any(stage.spread == "training" for stage in order):
             replicas.on_leader(lambda: _check_trained(members))
+        # Whatever is going to read the shards must find them whole.
+        preprocess.reads_all = len(order) == 1 or replicas.on_leader(lambda: not all(map(Stage.is_settled, order[1:])))
 
         for stage in order:
-            if stage.spread == "apart" and replicas.on_leader(
-                lambda: _is_superseded(experiment, folder, share.submitted)
-            ):
+            if stage.spread == "apart" and replicas.on_leader(lambda: _is_superseded(experiment, folder, submitted)):
                 progress.note("a later submission has other settings, and the scores and report are left to it")
                 break
             leave_to = _leave_to(stage, stage is order[-1]) if share.leaves else nobody
             if stage.spread == "together":
                 complete(stage.units, Seat(progress, replicas))
-                replicas.on_leader(lambda: _adopt_settings(job, members, own if trains else [], share.submitted))
+                replicas.on_leader(lambda: _adopt_settings(job, members, own if trains else [], submitted))
             elif stage.spread == "apart":
                 group.share(stage.units, replicas, progress, _own(progress, replicas), leave_to)
-            elif trains and replicas.size > 1:
-                group.train(job, own, replicas, progress, _own(progress, replicas), leave_to)
-            elif trains:
-                pool.train(job, own, progress, leave_to)
-            elif share.is_after_training:
+            elif share.is_after_training and not trains:
                 replicas.on_leader(lambda: _give_up(members, progress))
+            else:
+                if not trains:  # members that have their weights only predict
+                    replicas.on_leader(lambda: _check_trained(members))
+                if replicas.size > 1:
+                    group.train(job, own, replicas, progress, _own(progress, replicas), leave_to)
+                else:
+                    pool.train(job, own, progress, leave_to)
             if share.leaves and stage is not order[-1] and not replicas.on_leader(stage.is_settled):
                 progress.note("other jobs hold all that is left, and the last of them finishes the run")
                 break
@@ -97,9 +105,10 @@ def _is_sibling(holder: Holder) -> bool:
 
 
 def _check_trained(members: list[Member]) -> None:
-    if missing := [member.name for member in members if not member.is_settled()]:
+    if missing := [member for member in members if not (member.has_weights() or member.failure())]:
+        damage = f", whose {found}" if (found := missing[0].damage()) else ""
         raise InputError(
-            f"{len(missing)} of {len(members)} members are not trained yet, such as {missing[0]}. "
+            f"{len(missing)} of {len(members)} members are not trained yet, such as {missing[0].name}{damage}. "
             "Use 'hpcml train' or 'hpcml run' first."
         )
 
@@ -117,7 +126,7 @@ def _give_up(members: Sequence[Member], progress: Progress) -> None:
 def _is_superseded(experiment: Experiment, folder: RunFolder, submitted: float) -> bool:
     """A job that waited in the queue must not undo what was submitted after it."""
     is_older = submitted < atomic.read_json(folder.adoption).get("submitted", 0)
-    return is_older and folder.settings.read_text(encoding="utf-8") != experiment.to_toml()
+    return is_older and fresh.exists(folder.settings) and folder.settings.read_bytes() != experiment.to_toml().encode()
 
 
 def _adopt_settings(job: Job, members: list[Member], to_retry: list[Member], submitted: float) -> None:
@@ -129,6 +138,6 @@ def _adopt_settings(job: Job, members: list[Member], to_retry: list[Member], sub
     atomic.write_text(job.folder.settings, job.experiment.to_toml())
     latest = max(submitted, atomic.read_json(job.folder.adoption).get("submitted", 0))
     atomic.write_json(job.folder.adoption, {"submitted": min(latest, job.folder.settings.stat().st_mtime)})
-    Evaluate(job, members).discard_if_outdated()
+    Evaluate(job, members).set_aside_if_untrue()
     for scenario in scenarios_of(job):
         scenario.adopt(retry_before=submitted)

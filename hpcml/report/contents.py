@@ -7,8 +7,7 @@ import pandas as pd
 
 from hpcml.experiment import Experiment
 from hpcml.report.tables import tables_by_variable
-from hpcml.store import atomic
-from hpcml.store.folder import MemberFolder
+from hpcml.store.members import MemberFolder
 from hpcml.tasks import TASKS
 from hpcml.tasks.ensembles import REFERENCES
 from hpcml.tasks.stored import Stored
@@ -39,7 +38,7 @@ class Contents:
 
     @cached_property
     def provenance(self) -> dict[str, list[dict[str, Any]]]:
-        return {name: [atomic.read_json(one.provenance) for one in own.values()] for name, own in self.members.items()}
+        return {name: [one.read_provenance() for one in own.values()] for name, own in self.members.items()}
 
     @cached_property
     def costs(self) -> pd.DataFrame:

@@ -3,6 +3,8 @@
 import base64
 import io
 import re
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -20,21 +22,18 @@ from hpcml.tasks.base import Picture
 from hpcml.tasks.stored import Stored, write_table
 
 
-def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str, str]) -> list[str]:
-    """Also brings the scenarios' rows of scores.csv up to date. Returns the names of the files in figures/."""
+def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str, str], out: Path) -> list[pd.DataFrame]:
+    """Write the page and its figures into `out`. Returns each scenario's rows for scores.csv."""
     contents = (DailyContents if experiment.is_daily else Contents)(Stored(folder), experiment, failed_scenarios)
-    saved: list[str] = []
-    if isinstance(contents, DailyContents):
-        _add_scenario_scores(folder, contents)
+    numbers, figures = count(1), out / folder.figures.name
 
     def save(picture: Picture) -> str:
-        name = f"{len(saved) // 2 + 1:02d}-{re.sub('[^a-z0-9]+', '-', picture.title.lower())[:80]}"
+        name = f"{next(numbers):02d}-{re.sub('[^a-z0-9]+', '-', picture.title.lower())[:80]}"
         image = io.BytesIO()
         picture.figure.savefig(image, format="png", dpi=150)
-        with atomic.writing(folder.figures / f"{name}.png") as temporary:
+        with atomic.writing(figures / f"{name}.png") as temporary:
             temporary.write_bytes(image.getvalue())
-        write_table(folder.figures / f"{name}.csv", picture.numbers)
-        saved.extend([f"{name}.png", f"{name}.csv"])
+        write_table(figures / f"{name}.csv", picture.numbers)
         return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
 
     environment = jinja2.Environment(
@@ -45,18 +44,8 @@ def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str,
         page = environment.get_template(contents.template).render(
             name=folder.path.name, version=hpcml.__version__, c=contents, pictures=pictures, future=future
         )
-    atomic.write_text(folder.report, page)
-    return saved
-
-
-def _add_scenario_scores(folder: RunFolder, contents: DailyContents) -> None:
-    """The other rows stay as they are, to the last digit."""
-    stored = pd.read_csv(folder.scores, dtype=str, keep_default_na=False)
-    own = stored.query("split in ['validation', 'test']")
-    added = [table for projection in contents.projections if len(table := projection.scores())]
-    if added or len(own) < len(stored):
-        texts = [own.to_csv(index=False), *(table.to_csv(index=False, header=False) for table in added)]
-        atomic.write_text(folder.scores, "".join(texts))
+    atomic.write_text(out / folder.report.name, page)
+    return [projection.scores() for projection in getattr(contents, "projections", ())]
 
 
 def _number(value: Any, sign: str = "") -> str:

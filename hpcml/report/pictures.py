@@ -116,7 +116,7 @@ def curves(contents: Contents) -> Iterator[Picture]:
         for ((number, part), files), record in zip(
             contents.members[model].items(), contents.provenance[model], strict=True
         ):
-            if files.curve.exists():
+            if files.is_whole(files.curve):
                 tables[f"{model} {part}".strip(), number] = table = pd.read_csv(files.curve)
                 columns = {name: column.to_numpy() for name, column in table.items()}
                 curve = Curve(columns["step"], columns["train"], columns.get("validation"), record["kept_step"])

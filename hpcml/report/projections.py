@@ -11,10 +11,10 @@ from hpcml.data import blocks
 from hpcml.experiment import periods
 from hpcml.experiment.sections import Scenario
 from hpcml.report import seasons
-from hpcml.store import atomic
+from hpcml.store import products
 from hpcml.tasks.ensembles import SCORE_COLUMNS
 from hpcml.tasks.monthly import INPUTS
-from hpcml.tasks.stored import SCENARIO_MAPS, SCENARIO_MONTHLY, SCENARIO_SUMMARY, Stored, read_table
+from hpcml.tasks.stored import SCENARIO_MAPS, SCENARIO_MONTHLY, Stored, read_table
 from hpcml.verify import trends
 
 CLIMATE_YEARS = 30
@@ -25,7 +25,7 @@ _KEYS = ["scenario", "model", "member", "variable", "period"]
 class Projection:
     def __init__(self, stored: Stored, name: str, section: Scenario, months: list[int]) -> None:
         self.name, self.months, self.folder = name, months, stored.folder.scenario(name)
-        self.summary = atomic.read_json(self.folder / SCENARIO_SUMMARY)
+        self.summary = products.scenario(stored.folder, name).read()
         self.periods = section.periods or []
         self.monthly = read_table(self.folder / SCENARIO_MONTHLY)
         self.annual = seasons.seasonal(self.monthly, months)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from hpcml.store import products
 from hpcml.store.folder import RunFolder
 from hpcml.tasks import TASKS
 from hpcml.tasks.stored import Stored, read_table
@@ -10,7 +11,7 @@ PARTS = ["value", "low", "high"]
 
 
 def read_scores(folder: RunFolder) -> pd.DataFrame:
-    return read_table(folder.scores)
+    return read_table(products.checked_scores(folder))
 
 
 def tables_by_variable(stored: Stored) -> dict[str, dict[str, pd.DataFrame]]:

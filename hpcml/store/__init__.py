@@ -1,1 +1,1 @@
-"""The run folder: paths, claims, fingerprints and atomic writes."""
+"""The run folder: its paths, claims, fingerprints and checksums, and all writing and deleting in it."""

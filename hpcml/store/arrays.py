@@ -4,10 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
 
-from hpcml.store import atomic
-from hpcml.store.folder import FORMAT_VERSION
+from hpcml.store import atomic, fresh
+from hpcml.store.checksums import damage_of
+from hpcml.store.versions import FORMAT_VERSION
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        if fresh.exists(path):
+            return load_file(path)
+    except SafetensorError:
+        pass
+    raise damage_of(path)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -6,13 +6,18 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from hpcml.errors import DiskFullError, InputError
+from hpcml.store import fresh
+from hpcml.store.fingerprints import as_stored, fingerprint
+from hpcml.store.versions import check_format
 
 _FULL_BELOW_BYTES = 2**16
+_UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS)
+_SEAL = "seal"
 
 
 @contextmanager
@@ -20,6 +25,7 @@ def draft(path: Path) -> Iterator[Path]:
     """An unused name beside `path`, whose file is removed on leaving."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
+        fresh.exists(path.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
     except (OSError, RuntimeError) as error:
@@ -27,9 +33,19 @@ def draft(path: Path) -> Iterator[Path]:
             raise DiskFullError(
                 f"no space is left for {path}. Free some, and start the run again; finished work is kept."
             ) from None
+        if isinstance(error, OSError) and error.errno in _UNWRITABLE and _names_one_of(error, temporary):
+            raise InputError(
+                f"cannot write to {path.parent}: {error.strerror}. Change its permissions, or use another folder."
+            ) from None
         raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _names_one_of(error: OSError, temporary: Path) -> bool:
+    """Whether it is about the draft or its folders, and not about a file that the writer reads."""
+    return not error.filename or temporary.is_relative_to(os.fsdecode(error.filename))
 
 
 def _shows_full_disk(error: Exception, folder: Path) -> bool:
@@ -49,10 +65,15 @@ def writing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
 
 
-def remove_drafts(folder: Path) -> None:
-    """Remove what killed writers left. Only the holder of the folder's claim may call this."""
-    for leftover in folder.glob(".*.tmp"):
-        leftover.unlink()
+def move(source: Path, path: Path) -> None:
+    """Replace `path` in one step, also where a link puts it on another disk."""
+    fresh.exists(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if source.stat().st_dev == path.parent.stat().st_dev:
+        source.replace(path)
+    else:
+        with writing(path) as temporary:
+            shutil.move(source, temporary)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -64,11 +85,35 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
 
 
+def write_record(path: Path, content: dict[str, Any]) -> None:
+    """JSON with a digest of itself, so that a changed digit shows."""
+    stored = as_stored(content)
+    write_json(path, stored | {_SEAL: fingerprint(stored)})
+
+
 def read_json(path: Path) -> dict[str, Any]:
-    """The file's content; empty where there is no file."""
+    """The file's content; empty where it is missing or damaged, so that what it vouches for is made again."""
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except FileNotFoundError:
+        content = json.loads(path.read_bytes()) if fresh.exists(path) else {}
+    except (FileNotFoundError, IsADirectoryError, ValueError):
         return {}
-    except ValueError:
-        raise InputError(f"{path} is damaged. Restore it, or delete it to have it made again.") from None
+    if not isinstance(content, dict):
+        return {}
+    check_format(content, path)  # a newer format must not be taken for damage
+    return content if _SEAL not in content or content.pop(_SEAL) == fingerprint(content) else {}
+
+
+class Records:
+    """Parses each large record once, though every member looks at it and another job may replace it at any time."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, tuple[tuple[int, ...], dict[str, Any]]] = {}
+
+    def read(self, path: Path) -> dict[str, Any]:
+        """The result is shared, and must not be changed."""
+        if not (status := fresh.status(path)):
+            return {}
+        version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if path not in self._known or self._known[path][0] != version:
+            self._known[path] = version, read_json(path)
+        return self._known[path][1]

@@ -9,13 +9,13 @@ import json
 import os
 import socket
 from dataclasses import asdict, dataclass
-from itertools import count
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from hpcml.scheduler import Step
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,9 @@ class Holder:
         return cls(socket.gethostname(), os.getpid(), _start_time(psutil.Process()), Step.current())
 
     @classmethod
-    def from_json(cls, text: str) -> "Holder":
-        fields = json.loads(text)
-        step = fields.pop("step", None)
-        return cls(**fields, step=step and Step(**step))
+    def from_json(cls, fields: dict[str, Any]) -> "Holder":
+        step = fields.get("step")
+        return cls(str(fields["host"]), int(fields["pid"]), float(fields["started"]), step and Step(**step))
 
     def __str__(self) -> str:
         return f"job {self.step.job} on {self.host}" if self.step else f"process {self.pid} on {self.host}"
@@ -52,7 +51,7 @@ class Holder:
         try:
             process = psutil.Process(self.pid)
             return process.status() == psutil.STATUS_ZOMBIE or abs(_start_time(process) - self.started) > 2
-        except psutil.NoSuchProcess:
+        except (psutil.NoSuchProcess, ValueError, OverflowError):
             return True
 
 
@@ -79,7 +78,7 @@ class Claim:
             return False
         path = self.folder / str(number + 1)
         with atomic.draft(path) as draft:
-            draft.write_text(json.dumps(asdict(Holder.this_process())), encoding="utf-8")
+            draft.write_text(json.dumps(asdict(Holder.this_process()) | {"claim": str(self.folder)}), encoding="utf-8")
             try:
                 os.link(draft, path)
             except FileExistsError:
@@ -89,9 +88,17 @@ class Claim:
 
     def release(self) -> None:
         # Truncating needs no free space, so this works on a full disk.
-        os.truncate(self.folder / str(self._latest()[0]), 0)
+        if number := self._latest()[0]:  # the user may have deleted it
+            os.truncate(self.folder / str(number), 0)
 
     def _latest(self) -> tuple[int, Holder | None]:
-        number = next(n for n in count() if not (self.folder / str(n + 1)).exists())
-        text = (self.folder / str(number)).read_text(encoding="utf-8") if number else ""
-        return number, Holder.from_json(text) if text else None
+        """Nobody holds a claim that is garbled, or that was copied here with its run."""
+        names = (path.name for path in self.folder.iterdir()) if fresh.exists(self.folder) else ()
+        number = max((int(name) for name in names if name.isdecimal() and name == str(int(name))), default=0)
+        fields = atomic.read_json(self.folder / str(number)) if number else {}
+        if fresh.is_another_folder(fields.get("claim"), self.folder):
+            return number, None
+        try:
+            return number, Holder.from_json(fields)
+        except (KeyError, TypeError, ValueError):
+            return number, None

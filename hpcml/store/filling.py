@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcml.store import atomic
-from hpcml.store.folder import FORMAT_VERSION
+from hpcml.store.versions import FORMAT_VERSION
 
 
 def write_in_pieces(path: Path, layout: Mapping[str, np.ndarray], pieces: Iterable[Mapping[str, np.ndarray]]) -> None:

@@ -1,14 +1,16 @@
 """Where everything lies in a run folder. docs/formats.md describes the files."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hpcml.errors import InputError
-from hpcml.store import atomic
+from hpcml.store import atomic, fresh, removing
+from hpcml.store.checksums import Checksums
 from hpcml.store.claims import Claim, Holder
-
-FORMAT_VERSION = 1
+from hpcml.store.members import MemberFolder
+from hpcml.store.versions import FORMAT_VERSION
 
 _OWN_NAMES = (
     "experiment.toml",
@@ -22,37 +24,15 @@ _OWN_NAMES = (
     "figures",
     "results.json",
     "report.html",
+    "superseded",
 )
-
-
-def check_format(record: dict[str, Any], path: Path) -> None:
-    if record.get("format", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {record['format']}, and this hpcml reads up to {FORMAT_VERSION}. Upgrade hpcml."
-        )
-
-
-class MemberFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.recipe = path / "recipe.json"  # written first
-        self.checkpoint = path / "checkpoint.pt"
-        self.progress = path / "progress.json"  # how far the checkpoint is, for those who do not load torch
-        self.weights = path / "weights.safetensors"
-        self.predictions = path / "predictions.safetensors"
-        self.curve = path / "curve.csv"
-        self.failure = path / "failure.json"
-        self.provenance = path / "provenance.json"  # written last, so it marks the member as done
-
-    def read_recipe(self) -> dict[str, Any]:
-        recipe = atomic.read_json(self.recipe)
-        check_format(recipe, self.path)
-        return recipe
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    checksums: Checksums = field(default_factory=Checksums, compare=False, repr=False)
+    records: atomic.Records = field(default_factory=atomic.Records, compare=False, repr=False)
 
     @classmethod
     def at(cls, out: str | Path | None, name: str = "experiment") -> "RunFolder":
@@ -61,7 +41,7 @@ class RunFolder:
 
     @property
     def stamp(self) -> Path:
-        return self.path / "run.json"
+        return self.path / removing.STAMP
 
     @property
     def settings(self) -> Path:
@@ -110,7 +90,17 @@ class RunFolder:
         return self.path / "shards" / resolution
 
     def member(self, model: str, number: int, part: str = "") -> MemberFolder:
-        return MemberFolder(self.path / "members" / model / str(number) / part)
+        return MemberFolder(self.path / "members" / model / str(number) / part, self.checksums)
+
+    def stored_members(self, model: str = "") -> Iterator[MemberFolder]:
+        """All that have a recipe, of one model or of any, whether or not the present settings name them."""
+        for folder in _folders_below(self.path / "members" / model):
+            if (member := MemberFolder(folder, self.checksums)).read_recipe():
+                yield member
+
+    def set_aside(self, path: Path) -> Path:
+        """Where a result waits for its successor, once other settings have been adopted."""
+        return self.path / "superseded" / path.relative_to(self.path)
 
     def predictions(self, model: str) -> Path:
         return self.path / "predictions" / f"{model}.nc"
@@ -120,26 +110,49 @@ class RunFolder:
 
     def workers(self) -> set[Holder]:
         """The living processes that hold a claim."""
-        claims = (Claim(first.parent) for first in self.claim("").folder.rglob("1") if first.is_file())
+        claims = map(Claim, _folders_below(self.claim("").folder))
         return {holder for claim in claims if (holder := claim.living_holder())}
+
+    def is_run(self) -> bool:
+        """By its stamp or, if that is lost, by another record that only hpcml writes."""
+        if stamp := atomic.read_json(self.stamp):
+            return stamp.get("program") == "hpcml"
+        records = [self.results, *[self.shards("source") / "manifest.json"] * (not self.shards("").is_symlink())]
+        return "submitted" in atomic.read_json(self.adoption) or any(
+            {"format", "fingerprint"} <= set(atomic.read_json(path)) for path in records
+        )
 
     def check(self) -> None:
         """Refuse a newer format, and a folder in which a run would overwrite files that are not its own."""
-        if self.path.exists() and not self.path.is_dir():
+        if fresh.exists(self.path) and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose another run folder with --out.")
         # Listed before the stamp is read, since a worker that starts the run writes the stamp first.
-        present = [name for name in _OWN_NAMES if (self.path / name).exists()]
-        stamp = atomic.read_json(self.stamp)
-        if stamp.get("program") != "hpcml" and (present or stamp):
+        paths = (self.path / name for name in (*_OWN_NAMES, self.stamp.name, self.digests.name, self.adoption.name))
+        present = [path for path in paths if fresh.exists(path) and not (path.name == "shards" and path.is_symlink())]
+        if present and not self.is_run():
             raise InputError(
-                f"{self.path} is not a run folder, and a run would overwrite its "
-                f"{present[0] if present else self.stamp.name}. Choose another with --out."
+                f"{self.path} is not a run folder, and a run would overwrite its {present[0].name}. "
+                "Choose another with --out."
             )
-        check_format(stamp, self.path)
 
-    def create(self) -> None:
-        try:
-            if not self.stamp.exists():
-                atomic.write_json(self.stamp, {"program": "hpcml", "format": FORMAT_VERSION})
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}.") from None
+    def create(self, defaults: dict[str, Any] | None = None) -> None:
+        """The stamp keeps the first `defaults` of each setting, which later versions of hpcml may change."""
+        stamp = atomic.read_json(self.stamp)
+        wanted = {"program": "hpcml", "format": FORMAT_VERSION, **stamp}
+        wanted["defaults"] = (defaults or {}) | self.defaults()
+        if wanted != stamp:
+            atomic.write_json(self.stamp, wanted)
+        for link in (self.path / name for name in _OWN_NAMES):
+            if link.is_symlink() and link.is_dir():
+                removing.mark_link(self.path, link)
+
+    def defaults(self) -> dict[str, Any]:
+        found = atomic.read_json(self.stamp).get("defaults")
+        return found if isinstance(found, dict) else {}
+
+
+def _folders_below(folder: Path, depth: int = 4) -> Iterator[Path]:
+    for path in fresh.children(folder) if depth else ():
+        if path.is_dir():
+            yield path
+            yield from _folders_below(path, depth - 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module, resources
 from pathlib import Path
@@ -154,6 +154,11 @@ class DailyTask(Task):
     @abstractmethod
     def writer(self, stored: Stored, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
         """From days, their calendar and a model's forecast to a piece of its file."""
+
+    def check_sizes(
+        self, models: list[Model], shape: Sequence[int], target_shape: Sequence[int], count_points: Callable[[], int]
+    ) -> None:
+        """Refuse a model that is too large for a day's predictors and target. Counting the points may read files."""
 
     def predict_shallow(self, model: Model, schema: Schema, arrays: Arrays, x: np.ndarray) -> np.ndarray:
         return self._module("shallow").predict(model, schema, arrays, x)

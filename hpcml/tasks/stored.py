@@ -7,26 +7,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
+from hpcml.data import digests
 from hpcml.data.schema import Schema
+from hpcml.data.shard_files import fingerprints_of
 from hpcml.errors import InputError
 from hpcml.experiment.sections import Predictors
-from hpcml.store import atomic
-from hpcml.store.folder import MemberFolder, RunFolder
+from hpcml.store import atomic, fresh, products
+from hpcml.store.arrays import read_arrays
+from hpcml.store.checksums import damage_of
+from hpcml.store.folder import RunFolder
+from hpcml.store.members import MemberFolder
 
 _TEXT_COLUMNS = dict.fromkeys(["model", "member", "split", "variable", "source"], str)
 
-
-SCENARIO_SUMMARY, SCENARIO_MONTHLY, SCENARIO_MAPS = "summary.json", "monthly.csv", "maps"
-
-
-def discard_scenario(folder: Path) -> None:
-    """The files of its models, then the summary that lists them."""
-    for model in atomic.read_json(folder / SCENARIO_SUMMARY).get("models", ()):
-        (folder / f"{model}.nc").unlink(missing_ok=True)
-    (folder / SCENARIO_SUMMARY).unlink(missing_ok=True)
+SCENARIO_MONTHLY, SCENARIO_MAPS = "monthly.csv", "maps"
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
@@ -38,36 +33,48 @@ def read_table(path: Path) -> pd.DataFrame:
 
 
 def load_weights(files: MemberFolder, manifest: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    try:
-        arrays = load_file(files.weights)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{files.weights} is missing or damaged ({error}).") from None
-    if files.read_recipe().get("data") != manifest["fingerprint"]:
+    recipe = files.read_recipe()
+    if not recipe or not files.is_whole(files.weights):
+        raise damage_of(files.weights if recipe else files.recipe)
+    has_values = "digests" in manifest and recipe.get("training") == digests.of_split(
+        manifest, "train", recipe["variables"]
+    )
+    if not has_values and recipe.get("data") not in fingerprints_of(manifest):
         raise InputError(f"{files.path} was trained on other data than the run's scores. Finish it with 'hpcml run'.")
-    return arrays
+    return read_arrays(files.weights)
 
 
 class Stored:
     def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-        self.results: dict[str, Any] = atomic.read_json(folder.results)
+        self.folder, self.product = folder, products.results(folder)
+        self.results: dict[str, Any] = self.product.read()
+        if not {"models", "data"} <= set(self.results):
+            if fresh.exists(folder.results):
+                raise damage_of(folder.results)
+            raise InputError(f"{folder.path} has no scores yet. Finish it with 'hpcml run'.")
         self.models: list[str] = self.results["models"]
         self.parts: list[str] = self.results.get("parts", [""])
-        self.schema = Schema(self.results["data"], folder.schema)
+
+    @cached_property
+    def schema(self) -> Schema:
+        self.product.check_all(self.folder.schema)
+        return Schema(self.results["data"], self.folder.schema)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        return read_table(self.folder.scores)
+        """Those of validation and the test period."""
+        has_table = self.product.checksum(self.folder.table("scores")) is not None
+        return self.table("scores") if has_table else read_table(products.checked_scores(self.folder))
 
     def table(self, name: str) -> pd.DataFrame:
-        return read_table(self.folder.table(name))
+        return read_table(self.product.checked(self.folder.table(name)))
 
     def recipe(self, model: str) -> dict[str, Any]:
         """The base, variables and settings that a model's members were trained with."""
         files = self.folder.member(model, self.results["members"][model][0], self.parts[0])
         if not (recipe := files.read_recipe()):
-            raise InputError(f"{files.recipe} is missing.")
-        return recipe
+            raise damage_of(files.recipe)
+        return {key: value for key, value in recipe.items() if key not in ("data", "training", "chosen")}
 
     @property
     def predictors(self) -> Predictors:

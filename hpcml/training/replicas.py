@@ -18,7 +18,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hpcml import stopping
+from hpcml import faults, stopping
 from hpcml.errors import InputError, Stopped
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Replicas:
         """Each rank's result of `action`, which a signal interrupts. A refusal or stop on one rank is raised on all."""
         outcome: T | InputError | Stopped
         try:
-            with stopping.interruptible():
+            with stopping.interruptible(), faults.explained():
                 outcome = action()
         except (InputError, Stopped) as ending:
             outcome = ending

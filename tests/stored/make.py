@@ -15,7 +15,7 @@ from pathlib import Path
 import xarray as xr
 
 import hpcml
-from hpcml.store.folder import FORMAT_VERSION
+from hpcml.store.versions import FORMAT_VERSION
 
 YEAR = range(2001, 2002)
 DAYS = {"split.train": ["2001-05-01", "2001-06-10"], "split.test": ["2001-06-11", "2001-06-20"]}

@@ -5,7 +5,8 @@ After Gómez Gonzalez et al. (2020) and González-Abad et al. (2023).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,10 @@ import numpy as np
 from hpcml.data.schema import Schema
 from hpcml.data.shards import Shards
 from hpcml.data.tally import Tally
+from hpcml.errors import naming
 from hpcml.experiment import Experiment
 from hpcml.experiment.variants import Model
+from hpcml.models.table import MOST_DENSE_WEIGHTS, check_dense_layer
 from hpcml.tasks.base import DailyTask, Evaluation, Outputs, TargetSource
 from hpcml.tasks.fields.variables import variables_of
 
@@ -49,6 +52,17 @@ class Fields(DailyTask):
     def check_learnable(self, y: Tally) -> str | None:
         varies = (y.low < y.high).reshape(len(y.low), -1).any(axis=1)
         return None if varies.all() else f"variable {varies.argmin() + 1} of the target is missing or never changes"
+
+    def check_sizes(
+        self, models: list[Model], shape: Sequence[int], target_shape: Sequence[int], count_points: Callable[[], int]
+    ) -> None:
+        for model in models:
+            outputs = 1 if model.settings["head"] == "single" else target_shape[0]
+            outputs *= 3 if model.settings.get("loss") == "bernoulli-gamma" else 1
+            a_point = model.row.dense_features * math.prod(shape[-2:]) * outputs
+            if a_point * math.prod(target_shape[1:]) > MOST_DENSE_WEIGHTS:
+                with naming(model.name):
+                    check_dense_layer(a_point * count_points())
 
     def summarise(self, y: Tally) -> str:
         seen = y.count > 0

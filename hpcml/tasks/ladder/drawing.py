@@ -16,7 +16,7 @@ from hpcml.models import cgp
 from hpcml.models.steps import Step
 from hpcml.models.table import row_of
 from hpcml.pieces import spans
-from hpcml.store.folder import MemberFolder
+from hpcml.store.members import MemberFolder
 from hpcml.tasks.ensembles import member_seed
 from hpcml.tasks.stored import load_weights
 

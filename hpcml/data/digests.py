@@ -1,0 +1,82 @@
+"""Digests of the values in the shards, by which a member knows whether it was trained on them.
+
+A digest is a sum over samples, so it does not depend on the files that they came from or on how parts are cut.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import deflate
+import numpy as np
+
+from hpcml.store.fingerprints import fingerprint
+
+PartDigests = dict[str, list[int]]  # for each dataset; that of the predictors has one for each variable
+
+_DATING = ("second", "twin")  # with the day, they tell the samples of a ladder apart
+_RENUMBERED = "group"  # by test samples that come earlier
+_SHAPING = ("calendar", "target_shape", "history", "ordered", "rungs")
+
+
+def seeds_of(days: np.ndarray, targets: Mapping[str, np.ndarray]) -> list[int]:
+    """One for each sample, so that a value counts together with its time."""
+    times = np.column_stack([days, *(targets[name] for name in _DATING if name in targets)]).astype("<i8")
+    return [deflate.crc32(time.tobytes()) for time in times]
+
+
+def of_predictors(x: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+    return _sums(x if x.ndim > 3 else x[:, None], seeds)  # a ladder has no axis of variables
+
+
+def of_targets(targets: Mapping[str, np.ndarray], seeds: Sequence[int]) -> PartDigests:
+    # NaN has many bit patterns.
+    return {
+        name: _sums(np.where(np.isnan(values), np.nan, values)[:, None], seeds).tolist()
+        for name, values in targets.items()
+        if name != _RENUMBERED
+    }
+
+
+def of_shards(manifest: Mapping[str, Any], parts: Iterable[PartDigests], constants: Mapping[str, np.ndarray]) -> dict:
+    """For each split, the digest of each predictor and that of all else; and one of the order of the rows."""
+    sums: dict[str, dict[str, np.ndarray]] = {"train": {}, "test": {}}
+    for part, digests in zip(manifest["parts"], parts, strict=True):
+        for name, values in digests.items():
+            key = f"{part.get('climate', '')} {name}".strip()
+            sums[part["split"]][key] = sums[part["split"]].get(key, 0) + np.array(values, np.int64)
+    shaping = {
+        "shape": manifest["shape"][1:],
+        "kinds": [(variable["is_rain"], variable["is_temperature"]) for variable in manifest.get("variables", ())],
+        "groups": [climate["splits"]["train"]["groups"] for climate in manifest.get("climates", {}).values()],
+        "places": np.round(constants.get("positions", 0), 3).astype("f4").tolist(),
+        "seen": np.ravel(constants.get("seen", ())).tolist(),
+        **{key: manifest.get(key) for key in _SHAPING},
+    }
+    shaped_by, names = fingerprint(shaping), [channel["name"] for channel in manifest.get("channels", ())]
+    found: dict[str, Any] = {}
+    for split, datasets in sums.items():
+        predictors = dict(zip(names, datasets.pop("x").tolist(), strict=True)) if names else {}
+        others = {name: values.tolist() for name, values in datasets.items()}
+        found[split] = {"predictors": predictors, "others": fingerprint(others | {"shaped by": shaped_by})}
+    stretches = groupby(manifest["parts"], lambda part: part["split"])
+    found["rows"] = fingerprint({"splits": [(split, sum(p["samples"] for p in parts)) for split, parts in stretches]})
+    return found
+
+
+def of_split(manifest: Mapping[str, Any], split: str, variables: Sequence[str]) -> str:
+    """Of what a model with these predictors reads there."""
+    digests = manifest["digests"][split]
+    return fingerprint({"x": [digests["predictors"].get(name) for name in variables], "others": digests["others"]})
+
+
+def _sums(values: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+    """From samples x variables x anything to a number for each variable."""
+    rows = np.ascontiguousarray(values, "<f4").reshape(*values.shape[:2], int(np.prod(values.shape[2:])))
+    return np.array(
+        [
+            sum(deflate.crc32(row.data, seed) for row, seed in zip(rows[:, variable], seeds, strict=True))
+            for variable in range(rows.shape[1])
+        ],
+        np.int64,
+    )

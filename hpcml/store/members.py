@@ -1,0 +1,71 @@
+"""A member's folder, and what can be trusted in it."""
+
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from hpcml.store import atomic, fresh
+from hpcml.store.checksums import Checksums
+from hpcml.store.versions import FORMAT_VERSION
+
+
+class MemberFolder:
+    def __init__(self, path: Path, checksums: Checksums | None = None) -> None:
+        self.path, self._checksums = path, checksums or Checksums()
+        self.recipe = path / "recipe.json"  # written first
+        self.checkpoint = path / "checkpoint.pt"
+        self.progress = path / "progress.json"  # how far the checkpoint is, for those who do not load torch
+        self.weights = path / "weights.safetensors"
+        self.predictions = path / "predictions.safetensors"
+        self.curve = path / "curve.csv"
+        self.failure = path / "failure.json"
+        self.provenance = path / "provenance.json"  # written once the weights are whole
+        self.ledger = path / "checksums.json"  # with copies of the recipe and provenance, which cannot be made again
+
+    def read_recipe(self) -> dict[str, Any]:
+        return atomic.read_json(self.recipe) or self.read_ledger().get("recipe", {})
+
+    def read_provenance(self) -> dict[str, Any]:
+        return atomic.read_json(self.provenance) or self.read_ledger().get("provenance", {})
+
+    def read_ledger(self) -> dict[str, Any]:
+        return atomic.read_json(self.ledger)
+
+    def has_work(self) -> bool:
+        """Whether training has left something that it would cost time to make again."""
+        return bool(self.read_provenance()) or fresh.exists(self.checkpoint)
+
+    def seconds(self) -> float:
+        """The time that this work took, counted once for each rank."""
+        record = self.read_provenance() or atomic.read_json(self.progress)
+        return record.get("seconds", 0) * record.get("attempts", [{}])[-1].get("ranks", 1)
+
+    def checksum(self, path: Path) -> int | None:
+        return self._checksums.of(path)
+
+    def is_whole(self, path: Path) -> bool:
+        """Of a file that was stored without a checksum, only the index and length can be checked."""
+        if "checksums" in (ledger := self.read_ledger()):
+            return path.name in ledger["checksums"] and ledger["checksums"][path.name] == self.checksum(path)
+        if not fresh.exists(path) or path.suffix != ".safetensors":
+            return fresh.exists(path)
+        try:
+            with safe_open(path, "numpy"):
+                return True
+        except SafetensorError:
+            return False
+
+    def begin(self, recipe: dict[str, Any]) -> None:
+        atomic.write_record(self.ledger, {"format": FORMAT_VERSION, "recipe": recipe})
+        atomic.write_json(self.recipe, recipe)
+
+    def finish(self, recipe: dict[str, Any], provenance: dict[str, Any], predicted: dict[str, str], *new: Path) -> None:
+        """Vouch for the `new` files, and for those that are still whole. `predicted` says for which samples."""
+        kept = [path for path in (self.weights, self.predictions, self.curve) if path in new or self.is_whole(path)]
+        checksums = self._checksums.listing(self.path, [path.name for path in kept])
+        for path, content in ((self.recipe, recipe), (self.provenance, provenance)):
+            if atomic.read_json(path) != content:
+                atomic.write_json(path, content)
+        copies = {"recipe": recipe, "provenance": provenance}
+        atomic.write_record(self.ledger, {"format": FORMAT_VERSION, "checksums": checksums, **predicted, **copies})
