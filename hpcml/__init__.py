@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from hpcml.cluster.tasks import MemberTask
     from hpcml.pipeline.budget import budget
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Experiment", "InputError", "MemberTask", "Run", "budget", "inspect", "open_run", "run", "submit"]
 
 _HOMES = {"MemberTask": "hpcml.cluster.tasks", "budget": "hpcml.pipeline.budget"}

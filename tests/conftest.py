@@ -1,13 +1,14 @@
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, ROOT
+from helpers import QUICK, ROOT, TREES, has_mpi
 from hypothesis import settings
 
 import hpcml
@@ -16,6 +17,8 @@ from hpcml.tasks.events import demo
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# A shell makes a background job ignore Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Job scripts call hpcml by name.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 # The tests' MPI stays on loopback, and may run as root or on a single core.
@@ -29,14 +32,11 @@ os.environ |= {
 }
 
 
-def has_mpi():
-    return shutil.which("mpirun") and importlib.util.find_spec("mpi4py")
-
-
 NEEDS = {
     "mpi": (has_mpi, "mpirun and mpi4py"),
     "horovod": (lambda: has_mpi() and importlib.util.find_spec("horovod"), "Horovod (slurm/install_horovod.sh)"),
     "slurm": (lambda: shutil.which("slurmd") and shutil.which("munged") and os.geteuid() == 0, "Slurm, and root"),
+    "bindfs": (lambda: shutil.which("bindfs") and os.access("/dev/fuse", os.W_OK), "bindfs, and /dev/fuse"),
     "browser": (lambda: shutil.which("chromium"), "Chromium"),
     "cdo": (lambda: shutil.which("cdo"), "the Climate Data Operators"),
 }
@@ -95,6 +95,17 @@ def finished(small, tmp_path_factory):
 @pytest.fixture
 def own_run(finished, tmp_path):
     return Path(shutil.copytree(finished.path, tmp_path / "run"))
+
+
+@pytest.fixture(scope="session")
+def finished_trees(small, tmp_path_factory):
+    return hpcml.run(hpcml.Experiment.load(small, TREES), tmp_path_factory.mktemp("trees") / "run")
+
+
+@pytest.fixture
+def trees(finished_trees, tmp_path):
+    """A copy of a whole run of two small forests, which is quick to do again."""
+    return Path(shutil.copytree(finished_trees.path, tmp_path / "run"))
 
 
 @pytest.fixture(scope="session")

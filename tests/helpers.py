@@ -1,4 +1,7 @@
+import importlib.util
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -24,6 +27,11 @@ QUICK = {
     "models.lenet.steps": 30,
     "models.tree.trees": 20,
 }
+TREES = {"train.models": ["tree"], "train.members": 2, "models.tree.trees": 5}
+
+
+def has_mpi():
+    return shutil.which("mpirun") and importlib.util.find_spec("mpi4py")
 
 
 def command(*arguments, launcher=(), status=0, cwd=None):
@@ -61,6 +69,35 @@ def stored(run, resolution="source"):
             for name, pieces in arrays.items():
                 pieces.append(file[name][:])
     return manifest, {name: np.concatenate(pieces) for name, pieces in arrays.items()}
+
+
+def files_below(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def times_below(folder):
+    """A file that is replaced gets another inode, whatever its times."""
+    found = {str(path.relative_to(folder)): path.stat() for path in folder.rglob("*") if path.is_file()}
+    return {name: (status.st_ino, status.st_mtime_ns) for name, status in found.items()}
+
+
+def damage(path, way):
+    """The file keeps its time. Returns what is left of it."""
+    content, status = path.read_bytes(), path.stat()
+    if way == "deleted":
+        return path.unlink()
+    third = len(content) // 3
+    left = {"zeroed": content[:-third] + bytes(third), "truncated": content[:-third], "emptied": b""}[way]
+    assert left != content
+    path.write_bytes(left)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return left
+
+
+def edit_json(path, changes):
+    """None removes a key."""
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in content.items() if changes.get(key, "") is not None}))
 
 
 def day_numbers(first, last):

@@ -105,6 +105,8 @@ def test_cancel_makes_a_run_save_its_last_step(small, undisturbed, tmp_path):
     arguments = ["train", small, "--out", tmp_path, *sets(LONGER)]
     process = start(*arguments)
     wait_for((tmp_path / "members/lenet/0/checkpoint.pt").exists)
+    copy = shutil.copytree(tmp_path, tmp_path.with_suffix(".copy"), ignore=shutil.ignore_patterns(".*", "*.pt", "*.h5"))
+    assert not hpcml.open_run(copy).cancel()
     assert hpcml.open_run(tmp_path).cancel()
     step = re.search(r"lenet/0: stopped, and saved after step (\d+)", process.communicate()[1])[1]
     assert process.returncode == 3

@@ -14,7 +14,19 @@ import pandas as pd
 import psutil
 import pytest
 import submitit
-from helpers import ROOT, assert_same_arrays, command, provenance, sets, stored, wait_for, weights
+from helpers import (
+    QUICK,
+    ROOT,
+    assert_same_arrays,
+    command,
+    has_mpi,
+    provenance,
+    sets,
+    stored,
+    times_below,
+    wait_for,
+    weights,
+)
 
 import hpcml
 from hpcml import Experiment, InputError, scheduler
@@ -94,8 +106,8 @@ def test_an_array_takes_an_experiment_to_its_report(small, short_run, tmp_path):
     folder = tmp_path / 'it\'s "my" $HOME 100%j\nruns'
     wild = {"train.models": ["lenet", "wild", "tree"], "models.wild": {"base": "lenet", "lr": 1e30, "steps": 5}}
     experiment = write_experiment(small, folder / "a b.toml", SHORT | wild)
-    shards = sbatch("preprocess.sh", experiment, folder / "out", options=["--ntasks=2"])
-    options = ["--array=1-3%2", f"--dependency=afterok:{shards}"]
+    shards = sbatch("preprocess.sh", experiment, folder / "out", options=[f"--ntasks={2 if has_mpi() else 1}"])
+    options = ["--array=1-3%2", f"--dependency=afterok:{shards}", "--kill-on-invalid-dep=yes"]
     states, log = ended(sbatch("train_ensemble.sh", experiment, folder / "out", options=options))
     assert ended(shards)[0] == {"COMPLETED"}
     assert stored(folder / "out")[0] == stored(short_run.path)[0]
@@ -139,6 +151,8 @@ def test_a_dry_run_shows_the_scripts_that_are_queued(small, tmp_path, capsys, na
     assert f"StdOut={run.jobs[0].paths.stdout}\n" in scheduler.ask("scontrol", "show", "job", run.jobs[0].job_id)
     assert "(networks): pending, reason JobHeldUser (2 tasks)" in str(run.status())
 
+    copy = shutil.copytree(out, tmp_path / "copy", symlinks=True)
+    assert "Nothing is running or queued" in command("cancel", copy).stdout
     assert "Stopping job" in command("cancel", out).stdout
     with pytest.raises(UnfinishedError, match="Nothing is running or queued"):
         run.wait(60)
@@ -216,6 +230,43 @@ def test_a_claim_passes_on_only_when_slurm_shows_its_holder_gone():
     assert is_gone(restarts=1)
     assert is_gone(job="999999")
     assert not is_gone(job="999999", cluster="another")
+
+
+def test_a_holder_on_a_hidden_partition_lives_for_a_user_who_is_not_root(tmp_path, monkeypatch):
+    scheduler.ask("scontrol", "create", "PartitionName=hidden", "Nodes=n1", "Hidden=YES")
+    line = ["sbatch", "--parsable", "--partition=hidden", "--wrap=srun sleep 100"]
+    job = subprocess.check_output(line, text=True).strip()
+    wait_for(lambda: f"{job}.0" in scheduler.ask("squeue", "--all", "--steps", "--format=%i"))
+    as_nobody = tmp_path / "squeue"
+    as_nobody.write_text(
+        f'#!/bin/sh\nexec setpriv --reuid=65534 --regid=65534 --clear-groups {shutil.which("squeue")} "$@"'
+    )
+    as_nobody.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert job not in scheduler.ask("squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i")
+    assert not Holder("another", 1, 0, scheduler.Step("local", job, 0, 0, os.getuid())).is_gone()
+    assert Holder("another", 1, 0, scheduler.Step("local", job, 0, 1, os.getuid())).is_gone()
+
+
+def test_a_job_that_dies_before_hpcml_starts_fails_the_status(small, tmp_path):
+    profile = tmp_path / "site.toml"
+    profile.write_text('setup = ["exit 7"]\n' + LOCAL.read_text())
+    with pytest.raises(UnfinishedError):
+        hpcml.submit(small, tmp_path / "run", profile=profile).wait(60)
+    assert "(preprocess): failed" in command("status", tmp_path / "run", status=1).stdout
+
+
+def test_a_queued_force_spares_members_from_files_that_change_meanwhile(small, short_run, tmp_path):
+    data, out = shutil.copytree(small.parent, tmp_path / "data"), shutil.copytree(short_run.path, tmp_path / "run")
+    before, profile = times_below(out / "members/lenet"), tmp_path / "site.toml"
+    profile.write_text(LOCAL.read_text() + "[sbatch]\nhold = true\n")
+    changed = Experiment.load(data / "demo.toml", QUICK | SHORT | {"models.tree.trees": 3})
+    run = hpcml.submit(changed, out, profile=profile, force=True)
+    (data / "synthetic_era5_2001.nc").write_text("half a download")
+    scheduler.ask("scontrol", "release", ",".join(job.job_id for job in run.jobs))
+    assert not run.wait(100).failures
+    assert run.experiment.models["tree"].trees == 3
+    assert times_below(out / "members/lenet") == before
 
 
 def test_a_file_edited_before_its_sbatch_job_starts_is_refused(small, tmp_path):

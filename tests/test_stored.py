@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import tomllib
 
 import h5py
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ROOT
+from helpers import ROOT, times_below
 
 import hpcml
 from hpcml import InputError
@@ -67,6 +68,20 @@ def test_its_shards_and_members_are_taken_as_they_are_and_give_the_same_scores(r
     assert (run.path / "scores.csv").stat().st_mtime_ns > scored  # by today's method
     np.testing.assert_allclose(found[saved.index], saved, **CLOSE)
     assert [path.stat().st_mtime_ns for path in products] == written
+
+
+def test_it_keeps_the_defaults_that_it_was_made_with(run, task):
+    """Its members do not record which settings were defaults, so this fails once one of those changes."""
+    settings = tomllib.loads((run.path / "experiment.toml").read_text())
+    chosen = ("steps", "batch", "trees", "patch", "width", "draws")
+    settings["models"] = {
+        name: {k: v for k, v in table.items() if k in chosen} for name, table in settings["models"].items()
+    }
+    before = times_below(run.path / "members")
+    hpcml.run(hpcml.Experiment.from_dict(settings, run.path), run.path, stages=["train"])
+    assert {name: time for name, time in before.items() if "recipe" not in name}.items() <= times_below(
+        run.path / "members"
+    ).items()
 
 
 def test_shards_give_what_plain_hdf5_holds(run):
