@@ -57,11 +57,15 @@ def naming(where: object) -> Iterator[None]:
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
-    """A message that refuses `name` and offers the nearest valid one."""
+    """A message that refuses `name` and suggests a valid one, if any is near."""
     by_lower_case = {choice.lower(): choice for choice in valid}
     if not by_lower_case:
         return f"unknown {kind} '{name}'; there are none."
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]
+    typed = name.lower()
+    least_likeness = 0.5 if len(typed) == 2 else 0.7  # one slip is half of a name of two letters
+    longer = sorted((choice for choice in by_lower_case if typed and choice.startswith(typed)), key=len)
+    near = difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=least_likeness) or longer
+    suggestion = f" Did you mean '{by_lower_case[near[0]]}'?" if near else ""
     choices = sorted(by_lower_case.values())
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
-    return f"unknown {kind} '{name}'. Did you mean '{by_lower_case[nearest]}'? Valid: {listed}."
+    return f"unknown {kind} '{name}'.{suggestion} Valid: {listed}."

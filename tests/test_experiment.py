@@ -5,6 +5,7 @@ import pytest
 from helpers import ROOT
 
 from hpcml import Experiment, InputError, api
+from hpcml.errors import unknown
 from hpcml.experiment import periods
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.experiment import parse_assignments
@@ -136,3 +137,10 @@ def test_init_never_overwrites(tmp_path):
     with pytest.raises(InputError, match="exists"):
         api.init("events", tmp_path)
     assert (tmp_path / "events.toml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("typed", "suggested"), [("glm", None), ("forest", None), ("CGAM", "cgan"), ("res", "resnet")])
+def test_only_a_near_name_is_suggested(typed, suggested):
+    suggestion = f" Did you mean '{suggested}'?" if suggested else ""
+    expected = f"unknown model '{typed}'.{suggestion} Valid: cgan, resnet, ridge."
+    assert unknown("model", typed, ["ridge", "cgan", "resnet"]) == expected
