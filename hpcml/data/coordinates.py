@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from hpcml.data import formats, netcdf, places
+from hpcml.data import formats, netcdf, places, projections
 from hpcml.data.regrid import Grid
 
 _LATITUDE = {"standard_name": "latitude", "units": "degrees_north"}
@@ -48,9 +48,10 @@ def of_file(layout: netcdf.Layout) -> Coordinates:
         assert lat is not None and lon is not None
         own = {name: c for name, c in array.coords.items() if c.dims and set(c.dims) <= set(indices)}
         found = xr.Dataset(coords={name: _bare(c) for name, c in own.items()})
-        for name, values, about in (("lat", lat, _LATITUDE), ("lon", lon, _LONGITUDE)):
-            found.coords[values.name or name] = _bare(values if values.ndim else values.expand_dims("station"), about)
-        if (mapping := array.attrs.get("grid_mapping")) in dataset.variables:
+        for short, values, about in (("lat", lat, _LATITUDE), ("lon", lon, _LONGITUDE)):
+            name = values.name or (about["standard_name"] if short in found.coords else short)
+            found.coords[name] = _bare(values if values.ndim else values.expand_dims("station"), about)
+        if mapping := projections.mapping_name(dataset, array):
             found[mapping] = xr.Variable((), np.int32(0), dataset[mapping].attrs)
     if grid.axes and lon.dims[0] in seam:
         found.coords[lon.name] = xr.Variable(lon.dims, grid.axes[1], _LONGITUDE)

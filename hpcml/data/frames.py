@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from hpcml.data import places, regrid
-from hpcml.data.names import EASTWARD, LONGITUDES, NORTHWARD
+from hpcml.data import places, projections, regrid
+from hpcml.data.names import LONGITUDES
 from hpcml.data.units import KM_A_DEGREE
 from hpcml.errors import InputError
 from hpcml.models.steps import Positions, line_through, regular_positions
@@ -26,7 +26,7 @@ class Frame:
     @classmethod
     def of(cls, dataset: xr.Dataset, array: xr.DataArray) -> tuple["Frame", dict[str, np.ndarray]]:
         """From one field. Also gives the indices that put its cells in the frame's order."""
-        y, x = sorted(map(str, array.dims), key=lambda name: _direction(array, name))
+        y, x = sorted(map(str, array.dims), key=lambda name: projections.direction(array[name]))
         kept = {name: axis.variable for name, axis in array.coords.items() if axis.ndim and axis.dtype.kind in "fiu"}
         mapping = {name: dataset[name].variable for name in [array.attrs.get("grid_mapping")] if name in dataset}
         coordinates = xr.Dataset(mapping, kept).transpose(y, x, missing_dims="ignore").load().drop_encoding()
@@ -38,13 +38,8 @@ class Frame:
 
     @cached_property
     def geography(self) -> regrid.Grid | None:
-        field = xr.DataArray(np.broadcast_to(0, self.shape), self.coordinates.coords, self.dimensions)
-        lat, lon = places.geographic(self.coordinates, field)
-        if lat is None or lon is None:
-            return None
-        if lat.ndim == lon.ndim == 1:
-            return regrid.Grid.from_axes(lat.values, np.unwrap(lon.values, period=360))
-        return regrid.Grid(lat.values.astype(float), lon.values.astype(float))
+        """From the latitudes and longitudes that the file states."""
+        return _grid(*places.stated(self._field))
 
     @cached_property
     def axes(self) -> list[np.ndarray] | None:
@@ -100,8 +95,11 @@ class Frame:
 
     def positions_of(self, fine: "Frame", ratio: float) -> Positions:
         """Refuses a grid that is not parallel to this one, or that reaches more than a cell beyond it."""
-        if self.geography and fine.geography:
-            cells = regrid.positions(self.geography, fine.geography)
+        coarse_grid, fine_grid = self.geography, fine.geography
+        if not (coarse_grid and fine_grid) and self._system != fine._system:  # their axes cannot be compared
+            coarse_grid, fine_grid = (_grid(*places.geographic(one.coordinates, one._field)) for one in (self, fine))
+        if coarse_grid and fine_grid:
+            cells = regrid.positions(coarse_grid, fine_grid)
             rows, columns = cells[..., 0].mean(axis=1), cells[..., 1].mean(axis=0)
             if max(np.ptp(cells[..., 0], axis=1).max(), np.ptp(cells[..., 1], axis=0).max()) > _MOST_SKEW:
                 raise InputError("the grids are not parallel. Remap one to the other's projection.")
@@ -117,6 +115,14 @@ class Frame:
             raise InputError("the finer one reaches beyond the coarser. Cut it, as with 'cdo sellonlatbox'.")
         return rows.round(4), columns.round(4)
 
+    @property
+    def _field(self) -> xr.DataArray:
+        return xr.DataArray(np.broadcast_to(0, self.shape), self.coordinates.coords, self.dimensions)
+
+    @property
+    def _system(self) -> object:
+        return projections.system_of(self.coordinates, self._field)
+
     def _rising(self, axis: int) -> np.ndarray:
         name, indices = self.dimensions[axis], np.arange(self.shape[axis])
         if name in self.coordinates:
@@ -130,7 +136,9 @@ class Frame:
         return np.argsort(values) if name in self.coordinates else indices[:: 1 if values[0] < values[-1] else -1]
 
 
-def _direction(array: xr.DataArray, name: str) -> int:
-    about = array[name].attrs
-    words = {name.lower(), about.get("standard_name"), str(about.get("axis")).lower()}
-    return bool(words & EASTWARD) - bool(words & NORTHWARD)
+def _grid(lat: xr.DataArray | None, lon: xr.DataArray | None) -> regrid.Grid | None:
+    if lat is None or lon is None:
+        return None
+    if lat.ndim == lon.ndim == 1:
+        return regrid.Grid.from_axes(lat.values, np.unwrap(lon.values, period=360))
+    return regrid.Grid(lat.values.astype(float), lon.values.astype(float))

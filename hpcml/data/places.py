@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hpcml.data import grids, limits
+from hpcml.data import grids, limits, projections
 from hpcml.data.regrid import Grid
-from hpcml.errors import InputError
+from hpcml.errors import InputError, naming
 from hpcml.experiment.sections import Region
 
 MOST_DEGREES_MOVED = 0.25  # by a station that keeps its id
@@ -18,7 +18,7 @@ MOST_DEGREES_MOVED = 0.25  # by a station that keeps its id
 _MESH_DIMENSIONS = ("ncells", "ncol", "nedges", "nvertices")
 _AXIS_NAMES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "longitude")}
 _AXIS_UNITS = {"latitude": ("degrees_north", "degree_north"), "longitude": ("degrees_east", "degree_east")}
-_PROJECTED = (("projection_y_coordinate", "grid_latitude"), ("projection_x_coordinate", "grid_longitude"))
+_LENGTHS = ("m", "km", "meter", "metre", "meters", "metres")
 
 
 class StationsElsewhereError(InputError):
@@ -51,11 +51,17 @@ class Places:
 def with_coordinates(dataset: xr.Dataset) -> xr.Dataset:
     """Files often fail to list positions and station ids as coordinates."""
     return dataset.set_coords(
-        name
-        for name, variable in dataset.variables.items()
-        if "cf_role" in variable.attrs
+        name for name, variable in dataset.variables.items() if is_coordinate(str(name), variable)
+    )
+
+
+def is_coordinate(name: str, variable: xr.Variable) -> bool:
+    """Whether a variable names or places the values of others."""
+    return (
+        "cf_role" in variable.attrs
         or variable.dtype.kind in "SUO"
-        or any(_is_axis(str(name), variable.attrs, axis) for axis in _AXIS_NAMES)
+        or any(_is_axis(name, variable.attrs, axis) for axis in _AXIS_NAMES)
+        or projections.is_map_axis(name, variable)
     )
 
 
@@ -68,7 +74,8 @@ def find(path: Path, dataset: xr.Dataset, array: xr.DataArray, free: list[str], 
             "Bring it to a regular grid with preprocess/mesh_to_grid.py."
         )
     limits.check(where, math.prod(sorted(array.sizes[d] for d in free)[-2:]), limits.FIELD_CELLS, "cells in a field")
-    lat, lon = geographic(dataset, array)
+    with naming(where):
+        lat, lon = geographic(dataset, array)
     if lat is None or lon is None:
         if region:
             raise InputError(f"{path}: '{array.name}' has no latitude and longitude, so no region can be cut from it.")
@@ -98,6 +105,16 @@ def mesh_dimension(dataset: xr.Dataset, array: xr.DataArray) -> str | None:
 
 
 def geographic(dataset: xr.Dataset, array: xr.DataArray) -> tuple[xr.DataArray | None, xr.DataArray | None]:
+    """The latitudes and longitudes that the file states, or else those that follow from its projection."""
+    lat, lon = stated(array)
+    # GIS software may call the axes of a map lat and lon.
+    is_on_map = lat is not None and lat.name in array.dims and np.abs(lat.values).max(initial=0) > 360
+    if lat is None or lon is None or is_on_map:
+        return projections.positions(dataset, array) or (lat, lon)
+    return lat, lon
+
+
+def stated(array: xr.DataArray) -> tuple[xr.DataArray | None, xr.DataArray | None]:
     lat, lon = (
         next(
             (_unmoving(values) for name, values in array.coords.items() if _is_axis(str(name), values.attrs, axis)),
@@ -105,16 +122,7 @@ def geographic(dataset: xr.Dataset, array: xr.DataArray) -> tuple[xr.DataArray |
         )
         for axis in _AXIS_NAMES
     )
-    y, x = (_projected_axis(array, names) for names in _PROJECTED)
-    mapping = dataset.variables.get(array.attrs.get("grid_mapping", ""))
-    if (lat is not None and lon is not None) or mapping is None or x is None or y is None:
-        return lat, lon
-    import pyproj
-
-    system = pyproj.CRS.from_cf(mapping.attrs)
-    y, x = xr.broadcast(*(axis * (1000 if axis.attrs.get("units") == "km" else 1) for axis in (y, x)))
-    east, north = pyproj.Transformer.from_crs(system, system.source_crs, always_xy=True).transform(x.values, y.values)
-    return xr.DataArray(north, dims=y.dims), xr.DataArray(east, dims=y.dims)
+    return lat, lon
 
 
 def station_order(lat: np.ndarray, lon: np.ndarray, texts: dict[str, np.ndarray]) -> np.ndarray:
@@ -151,7 +159,7 @@ def _unmoving(axis: xr.DataArray) -> xr.DataArray:
 
 def _listed(array: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, region: Region | None) -> Places:
     """Stations, or a grid with a position for each cell."""
-    rows = _projected_axis(array, _PROJECTED[0])
+    rows = next((axis for axis in array.coords.values() if axis.attrs.get("standard_name") in projections.ROWS), None)
     dimensions = sorted(map(str, lat.dims), key=lambda name: rows is None or name not in rows.dims)
     north, east = (axis.transpose(*dimensions).values.astype(float) for axis in (lat, lon))
     east = (east + 180) % 360 - 180
@@ -173,13 +181,10 @@ def _listed(array: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, region: R
     return Places(dict(zip(dimensions, indices, strict=True)), Grid(north[box], east[box]), ~inside[box])
 
 
-def _projected_axis(array: xr.DataArray, standard_names: tuple[str, ...]) -> xr.DataArray | None:
-    return next((axis for axis in array.coords.values() if axis.attrs.get("standard_name") in standard_names), None)
-
-
 def _is_axis(name: str, attributes: dict[Any, Any], axis: str) -> bool:
     standard_name = str(attributes.get("standard_name", ""))
-    by_name = name.lower() in _AXIS_NAMES[axis] and not standard_name.startswith("grid_")
+    is_on_map = standard_name.startswith(("grid_", "projection_")) or str(attributes.get("units")).lower() in _LENGTHS
+    by_name = name.lower() in _AXIS_NAMES[axis] and not is_on_map
     return by_name or standard_name == axis or str(attributes.get("units")) in _AXIS_UNITS[axis]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from hpcml.data import limits
-from hpcml.data.formats import inflating
+from hpcml.data.formats import inflating, validity
 from hpcml.errors import InputError
 
 _RAW_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
@@ -19,7 +19,8 @@ _RAW_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, 
 def open_netcdf(path: Path) -> xr.Dataset:
     store = inflating.Store.open(path)
     try:
-        dataset, file = _checked(path, store), store.ds
+        file = store.ds
+        dataset = _checked(path, store, validity.default_fills(file))
     except BaseException:
         store.close()
         raise
@@ -34,7 +35,7 @@ def open_zarr(path: Path) -> xr.Dataset:
         raise InputError(f"{path} is a Zarr store, which needs an extra: pip install 'hpcml[zarr]'")
     try:
         store = xr.backends.ZarrStore.open_group(str(path), mode="r", consolidated=False)
-        return _checked(path, store)
+        return _checked(path, store, {})
     except InputError:
         raise
     except (KeyError, ValueError) as error:
@@ -49,16 +50,34 @@ def cached_bytes(dataset: xr.Dataset, name: str) -> int:
     return min(variable.nbytes, max(inflating.CACHE_BYTES, math.prod(chunk) * variable.dtype.itemsize))
 
 
-def _checked(path: Path, store: Any) -> xr.Dataset:
+class _Screened(xr.backends.AbstractDataStore):
+    """A store with other variables in place of its own."""
+
+    def __init__(self, store: Any, variables: dict[str, xr.Variable]) -> None:
+        self._store, self._variables = store, variables
+
+    def load(self) -> tuple[Any, Any]:
+        return self._variables, self._store.get_attrs()
+
+    def get_encoding(self) -> Any:
+        return self._store.get_encoding()
+
+    def close(self) -> None:
+        self._store.close()
+
+
+def _checked(path: Path, store: Any, default_fills: dict[str, float]) -> xr.Dataset:
     """Opening reads all axes and texts, and reading one value unpacks its whole chunk."""
-    for name, variable in store.get_variables().items():
+    variables = store.get_variables()
+    for name, variable in variables.items():
         where = f"{path}: '{name}'"
         if name in variable.dims or variable.dtype.kind in "OSTU":
             entries = math.prod(variable.shape[: -1 if variable.dtype == "S1" else None])
             limits.check(where, entries, limits.AXIS_ENTRIES, "entries")
         chunk = math.prod(variable.encoding.get("preferred_chunks", {}).values()) * variable.dtype.itemsize
         limits.check(where, chunk, limits.CHUNK_BYTES, "bytes in a chunk", "Save it with smaller chunks.")
-    return xr.open_dataset(store, engine="store", **_RAW_TIMES)
+    screened: Any = _Screened(store, validity.screened(path, variables, default_fills))
+    return xr.open_dataset(screened, engine="store", **_RAW_TIMES)
 
 
 def _classic_bytes(file: netCDF4.Dataset) -> int:
