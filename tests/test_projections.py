@@ -39,7 +39,7 @@ def assert_placed(found, system=UTM, east=EAST, north=NORTH):
     np.testing.assert_array_equal(found.read(day_numbers("2001-06-01", "2001-06-02")), VALUES[:, ::-1])
     written = coordinates.of_file(found.layouts[0]).dataset
     (latitudes,) = [axis for axis in written.coords.values() if axis.attrs.get("standard_name") == "latitude"]
-    np.testing.assert_allclose(latitudes, lat[::-1], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(np.sort(latitudes.transpose(*found.places.indices), axis=0), lat, rtol=0, atol=1e-4)
 
 
 WKT, PROJ = {"crs_wkt": UTM.to_wkt()}, "+proj=utm +zone=32 +ellps=GRS80 +towgs84=0,0,0 +units=m"

@@ -1,6 +1,9 @@
 """Where a variable's values lie: on axes of latitude and longitude, on a projected grid, or at stations."""
 
 import math
+import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from hpcml.errors import InputError, naming
 from hpcml.experiment.sections import Region
 
 MOST_DEGREES_MOVED = 0.25  # by a station that keeps its id
+REFUSAL = "refusal"  # the attribute of a variable that its file's reader could not place or read
 
 _MESH_DIMENSIONS = ("ncells", "ncol", "nedges", "nvertices")
 _AXIS_NAMES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "longitude")}
@@ -68,6 +72,8 @@ def is_coordinate(name: str, variable: xr.Variable) -> bool:
 def find(path: Path, dataset: xr.Dataset, array: xr.DataArray, free: list[str], region: Region | None) -> Places:
     """`free` are the dimensions that are neither time nor level."""
     where = f"{path}: '{array.name}'"
+    if REFUSAL in array.attrs:
+        raise InputError(array.attrs[REFUSAL])
     if mesh := mesh_dimension(dataset, array):
         raise InputError(
             f"{where} is on an unstructured mesh of {array.sizes[mesh]:,} cells. "
@@ -127,6 +133,28 @@ def stated(array: xr.DataArray) -> tuple[xr.DataArray | None, xr.DataArray | Non
 
 def station_order(lat: np.ndarray, lon: np.ndarray, texts: dict[str, np.ndarray]) -> np.ndarray:
     return np.lexsort([*list(texts.values())[:1], lon.round(3), lat.round(3)])
+
+
+def station_key(label: str) -> str:
+    """What stays of an id however it is typed, and after a spreadsheet has taken it for a number."""
+    plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+    return re.sub(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", plain)
+
+
+def usual_ids(ids: Sequence[str], lat: Any, lon: Any) -> list[str]:
+    """One spelling for the ids that have the same key at the same place: the first with the most leading zeros."""
+    spellings: dict[str, list[int]] = {}
+    found = list(ids)
+    for row in sorted(range(len(ids)), key=lambda row: len(ids[row].lstrip("0")) - len(ids[row])):
+        earlier = spellings.setdefault(station_key(ids[row]), [])
+        near = [other for other in earlier if not has_moved(lat[row] - lat[other], lon[row] - lon[other])]
+        found[row] = ids[near[0]] if near else ids[row]
+        earlier += [] if near else [row]
+    return found
+
+
+def has_moved(north: float, east: float) -> bool:
+    return abs(north) > MOST_DEGREES_MOVED or abs((east + 180) % 360 - 180) > MOST_DEGREES_MOVED
 
 
 def labels(array: xr.DataArray, dimension: str | None) -> dict[str, np.ndarray]:

@@ -36,7 +36,7 @@ def direction(axis: xr.DataArray) -> int:
     """1 for an axis that runs east, -1 for one that runs north, and 0 where nothing tells."""
     about = {key: str(value).lower() for key, value in axis.attrs.items()}
     name, title = str(axis.name).lower(), about.get("long_name", "")
-    clues = [[about.get(key) for key in ("standard_name", "axis", "_CoordinateAxisType")], [name]]
+    clues = [[about.get(key, "") for key in ("standard_name", "axis", "_CoordinateAxisType")], [name]]
     clues += [re.findall("[a-z]+", text) for text in (name, title)]
     votes = (bool(_EASTWARD.intersection(words)) - bool(_NORTHWARD.intersection(words)) for words in clues)
     return next(filter(None, votes), 0)
@@ -157,5 +157,6 @@ def _to_degrees(system: Any, plane: Any, x: np.ndarray, y: np.ndarray) -> tuple[
         raise InputError(f"its system '{plane.name}' is tied to no place on Earth. Give it latitudes and longitudes.")
     native = pyproj.Transformer.from_crs(plane, plane.source_crs, always_xy=True)
     world = pyproj.Transformer.from_crs(system, "EPSG:4326", always_xy=True)
-    middle = [transformer.transform(float(np.median(x)), float(np.median(y))) for transformer in (native, world)]
-    return (native if np.allclose(*middle, rtol=0, atol=_SAME_DATUM) else world).transform(x, y)
+    middle = float(np.median(x)), float(np.median(y))
+    shift = np.abs(np.subtract(native.transform(*middle), world.transform(*middle))).max()
+    return (native if shift <= _SAME_DATUM else world).transform(x, y)

@@ -14,12 +14,12 @@ from pathlib import Path
 import xarray as xr
 
 from hpcml.data import places
-from hpcml.data.formats import archives, arrays, grib, series, wrf
+from hpcml.data.formats import archives, arrays, grib, series, station_lists, tables, wrf
 from hpcml.errors import InputError
 
 _TIME_NAMES = ("valid_time", "time")
 _SIGNATURES = {b"CDF": "NetCDF", b"\x89HDF": "NetCDF", b"GRIB": "GRIB", b"PK\x03\x04": "ZIP"}
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dly", ".csv.gz")
 _MOST_FILES_KEPT = 32
 _MOST_BYTES_KEPT = 128 * 2**20
 
@@ -29,13 +29,17 @@ def format_of(path: Path) -> str | None:
         return "Zarr" if any((path / name).is_file() for name in ("zarr.json", ".zgroup")) else None
     with path.open("rb") as file:
         start = file.read(4)
-    by_name = {".grib": "GRIB", ".grb": "GRIB", **dict.fromkeys(_TABLE_SUFFIXES, "CSV")}.get(path.suffix.lower())
+    by_name = "CSV" if _is_table(path) else "GRIB" if path.suffix.lower() in (".grib", ".grb") else None
     return next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), by_name)
 
 
 def companions(path: Path) -> list[Path]:
     """Other files on which this one's values may depend."""
-    return series.station_lists(path) if path.suffix.lower() in _TABLE_SUFFIXES else []
+    return station_lists.beside(path) if _is_table(path) else []
+
+
+def _is_table(path: Path) -> bool:
+    return path.name.lower().endswith(_TABLE_SUFFIXES)
 
 
 class _Kept(threading.local):
@@ -108,7 +112,7 @@ def _open(path: Path, stack: ExitStack) -> list[xr.Dataset]:
     if kind == "ZIP":
         return _open_archive(path, stack)
     if kind in ("GRIB", "CSV"):
-        return _parsed(kind, path, *map(_stamp, [path, *companions(path)]))
+        return _parsed(kind, path, *map(archives.stamp, [path, *companions(path)]))
     if kind is None:
         hint = "is empty" if path.is_file() and not path.stat().st_size else "is no NetCDF, GRIB, ZIP, Zarr or CSV file"
         raise InputError(f"{path} {hint}. A download that failed can leave such a file.")
@@ -119,13 +123,14 @@ def _open(path: Path, stack: ExitStack) -> list[xr.Dataset]:
 
 
 def _open_archive(path: Path, stack: ExitStack) -> list[xr.Dataset]:
-    unpacked = archives.unpacked(path, _stamp(path))
+    unpacked = archives.unpacked(path, archives.stamp(path))
     stack.callback(lambda: unpacked)  # its folder lasts as long as a reference to it
     found = [unpacked.folder, *sorted(unpacked.folder.rglob("*"))]
     stores = [member for member in found if member.is_dir() and format_of(member)]
     members = stores[:1] or [member for member in found if format_of(member) in ("NetCDF", "GRIB")]
+    members = members or [member for member in found if format_of(member) == "CSV" and tables.has_series(member)]
     if not members:
-        raise InputError(f"{path} is a ZIP archive without NetCDF, GRIB or Zarr in it.")
+        raise InputError(f"{path} is a ZIP archive without NetCDF, GRIB, Zarr or station tables in it.")
     try:
         return [part for member in members for part in _open(member, stack)]
     except InputError as refusal:
@@ -135,12 +140,7 @@ def _open_archive(path: Path, stack: ExitStack) -> list[xr.Dataset]:
 @functools.lru_cache(maxsize=4096)
 def _parsed(kind: str, path: Path, *stamps: tuple[int, ...]) -> list[xr.Dataset]:
     """These formats have to be read through to be opened, and hold no file open afterwards."""
-    return [_tidied(part) for part in (grib.parts(path) if kind == "GRIB" else [series.from_table(path)])]
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return [_tidied(part) for part in (grib.parts(path) if kind == "GRIB" else [tables.read(path)])]
 
 
 def _tidied(opened: xr.Dataset) -> xr.Dataset:

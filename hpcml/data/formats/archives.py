@@ -35,7 +35,12 @@ class Unpacked:
             )
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """It tells a file from an earlier one of the same name."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @functools.lru_cache(maxsize=8)
 def unpacked(path: Path, stamp: tuple[int, ...]) -> Unpacked:
-    """`stamp` tells a file from an earlier one of the same name."""
     return Unpacked(path)

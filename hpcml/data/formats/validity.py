@@ -21,7 +21,7 @@ _PACKING = ("scale_factor", "add_offset")
 _MOST_MARKS = 10  # different values that a file may use for its gaps
 
 
-def default_fills(file: netCDF4.Dataset) -> dict[str, float]:
+def default_fills(file: netCDF4.Dataset) -> dict[str, Any]:
     """What stands where nothing was written, for each variable that declares no fill value. Bytes have none."""
     return {
         name: netCDF4.default_fillvals[variable.dtype.str[1:]]

@@ -12,6 +12,7 @@ from hpcml.data.daily import BYTES_A_READ, open_variables
 from hpcml.errors import InputError
 from hpcml.experiment import periods
 from hpcml.experiment.conditions import Condition
+from hpcml.experiment.sections import Split
 from hpcml.experiment.targets import EventsTarget
 from hpcml.pieces import cut
 from hpcml.tasks.base import TargetSource
@@ -20,9 +21,11 @@ from hpcml.tasks.base import TargetSource
 class CatalogueLabels(TargetSource):
     """A day is an event if one of its rows meets all conditions."""
 
-    def __init__(self, target: EventsTarget, paths: list[Path], day_start: int, calendar: str) -> None:
+    def __init__(
+        self, target: EventsTarget, paths: list[Path], day_start: int, calendar: str, split: Split | None = None
+    ) -> None:
         assert target.time
-        catalogue = Catalogue(paths[0], target.time[0])
+        catalogue = open_catalogue(paths[0], target, split)
         days = catalogue.days(target.time, target.time_format, day_start, target.utc_offset)
         meets = catalogue.meets(target.conditions)
         self._events, self._undecided = days[meets == 1], days[np.isnan(meets)]
@@ -96,6 +99,11 @@ class Thresholds:
         elif not (conversion := units.conversion(given, own)):  # type: ignore[assignment]
             raise InputError(f"target.where: '{condition.name}' is in '{own}', which '{given}' cannot be converted to.")
         return float(condition.value) * conversion[0] + conversion[1]
+
+
+def open_catalogue(path: Path, target: EventsTarget, split: Split | None) -> Catalogue:
+    assert target.time
+    return Catalogue(path, target.time[0], target.coverage or (split.train + split.test if split else None))
 
 
 def coverage_of(catalogue: Catalogue, target: EventsTarget, calendar: str) -> periods.Period:

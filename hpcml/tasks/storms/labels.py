@@ -7,7 +7,6 @@ from scipy import sparse
 
 from hpcml.data import days as calendar_days
 from hpcml.data import grids, regrid
-from hpcml.data.catalogue import Catalogue
 from hpcml.data.days import DAY
 from hpcml.data.predictors import PredictorSource
 from hpcml.data.regrid import Grid
@@ -16,7 +15,7 @@ from hpcml.errors import InputError
 from hpcml.experiment import Experiment, periods
 from hpcml.experiment.targets import StormsTarget
 from hpcml.tasks.base import Extras, TargetSource
-from hpcml.tasks.events.labels import Thresholds, coverage_of
+from hpcml.tasks.events.labels import Thresholds, coverage_of, open_catalogue
 
 
 class _Labels(TargetSource):
@@ -49,7 +48,7 @@ class Reports(_Labels):
         super().__init__(experiment, predictors)
         target = self.target
         assert target.time and target.position
-        catalogue = Catalogue(paths[0], target.time[0])
+        catalogue = open_catalogue(paths[0], target, experiment.split)
         coverage = coverage_of(catalogue, target, predictors.calendar)
         self._covered = calendar_days.within(coverage, predictors.calendar)
         seconds = catalogue.seconds(
