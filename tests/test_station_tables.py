@@ -53,6 +53,7 @@ def ids(variable):
         ([f'{HEAD},"v (0,1 MM)"', *rows(1, 2)], "0.1 mm"),
         ([f"{HEAD},v [1/10 \u00baC]", *rows(1, 2)], "1/10 degC"),
         ([f"{HEAD},v (degrees  Celsius)", *rows(1, 2)], "degC"),
+        ([f"{HEAD},v [HPA]", *rows(1, 2)], "hPa"),
         ([f"{HEAD},v (kg/(m2 s))", *rows(1, 2)], "kg/(m2 s)"),
         ([f'{HEAD},"v', '[m s-1]"', *rows(1, 2)], "m s-1"),
         (["# units: 0,1 mm", f"{HEAD},v", *rows(1, 2)], "0.1 mm"),
@@ -163,7 +164,7 @@ def test_a_long_table_takes_its_positions_from_a_list(folder):
 def test_a_wide_table_skips_notes_and_no_unlisted_numbers(folder):
     folder("stations.csv", "station,lat,lon", "01766,51,7", "B (old),50,7")
     path = folder("pr.csv", "date,year,1766 [mm],B (old),note", "2001-06-01,2001,1,2,fine")
-    folder("tmax.csv", "date,1766,C", "2001-06-01,1,2")
+    folder("tmax.csv", "date,1766,C", "2001-06-01,1,2e1")
     found = daily(path.parent / "*.csv", "pr")
     assert (ids(found), found.read(JUNE[:1]).tolist()) == (["B (old)", "01766"], [[2, 1]])
     with pytest.raises(InputError, match="'C' is no station in"):

@@ -1,6 +1,7 @@
 """Numbers and angles as people write them. Each function takes a column of text that is indexed by line."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from hpcml.errors import InputError
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "unk", "m", "-", "--", "---", "\u2013", "?")
 
 _GROUPED = r"[-+]?[1-9]\d{0,2}([_]\d{3})+([^_\d]\d*)?"  # with _ between the thousands
-_MARK = "[\\s:\u00b0\u00ba\ufffd'\"\u2032\u2033\u2019\u201d\u00b4]"  # of degrees, minutes or seconds
+_PLAIN = str.maketrans(",\u2212\u00ba\u00b4", ".-\u00b0'")  # no position has thousands, so a comma marks decimals
+_MARK = "[\\s:\u00b0\ufffd'\"\u2032\u2019\u201d]"  # of degrees, minutes or seconds
 _PART = rf"(?:{_MARK}|-)+(\d\d?(?:\.\d*)?)"
 _ANGLE = re.compile(rf"([nsew]?)\s*([-+]?)(\d+\.?\d*|\.\d+)(e[-+]?\d+)?(?:{_PART}(?:{_PART})?)?{_MARK}*([nsew]?)")
 _AXES = {"latitude": ("n", "s", 90), "longitude": ("e", "w", 360)}
@@ -84,8 +86,7 @@ def degrees(text: pd.Series, path: Path, name: str, axis: str, advice: str) -> n
 
 
 def _angle(cell: str, ahead: str, behind: str, unless_stated: str) -> float | None:
-    # No position has thousands, so a comma marks decimals.
-    if not (match := _ANGLE.fullmatch(cell.lower().replace(",", ".").replace("\u2212", "-"))):
+    if not (match := _ANGLE.fullmatch(unicodedata.normalize("NFKC", cell.translate(_PLAIN)).lower())):
         return None
     before, sign, whole, exponent, minutes, seconds, after = match.groups("")
     hemisphere = before + after or unless_stated

@@ -77,4 +77,5 @@ def _spelled(text: str) -> str:
     scale, unit = _SCALE.fullmatch(text.removeprefix("in ")).groups("")  # type: ignore[union-attr]
     if re.fullmatch(r"(?i)(deg\w*\.?|\u00b0)?[ _]*c(elsius)?", unit):
         unit = "degC"
+    unit = re.sub("(?i)^h ?pa$", "hPa", unit)
     return f"{scale.strip().replace(',', '.')} {unit.lower() if re.match('(?i)mm(?![a-z])', unit) else unit}".strip()

@@ -119,7 +119,8 @@ def _from_columns(
     others = [
         header for header in _other_columns(table) if header not in lines and not _has_role(header, *_CALENDAR, "clock")
     ]
-    unlisted = [header for header in others if table.column(header).str.fullmatch(r"[-+\d.,]*\d").any()]
+    unlisted = [header for header in others if _has_numbers(table.column(header))]
+    unlisted += ["" for at, header in enumerate(table.header) if at and not header and _has_numbers(table.cells[at])]
     refusal = f"{table.path}: '{[*unlisted, *others, ''][0]}' is no station in {listed.path}. {_LAYOUTS}"
     if not lines:
         raise InputError(refusal)
@@ -136,6 +137,10 @@ def _from_columns(
     time = xr.Variable("row", np.tile(seconds, len(lines)), _TIME)
     coordinates = station_lists.coordinates(table.path, stations)
     return series.pivoted(table.path, {name: read_all}, time, np.repeat(number, len(seconds)), coordinates)
+
+
+def _has_numbers(text: pd.Series) -> bool:
+    return text[~text.str.casefold().isin(numerals.MISSING)].str.match(r"\W?\d").mean() >= 0.5
 
 
 def _seconds(table: Table, series_of_row: np.ndarray) -> np.ndarray:
