@@ -101,7 +101,7 @@ def test_a_rotated_pole(tmp_path):
 
 
 def test_refusals_and_their_remedies(tmp_path):
-    with pytest.raises(InputError, match=r"a\.nc: 'v': its grid mapping 'crs' cannot be read.*EPSG:25832"):
+    with pytest.raises(InputError, match=r"a\.nc: the grid mapping 'crs' cannot be read.*EPSG:25832"):
         opened(tmp_path, grid({"grid_mapping_name": "utm"}))
     assert_placed(opened(tmp_path, grid({"grid_mapping_name": "utm", "crs_wkt": "EPSG:25832"})))
     with pytest.raises(InputError, match="axis 'y' is in 'degrees'"):

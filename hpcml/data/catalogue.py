@@ -12,6 +12,8 @@ from hpcml.errors import InputError, unknown
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.periods import Period
 
+_UNRATED = -9  # among ratings from 0 to 9, as those of the Storm Prediction Center. It is no low rating.
+
 
 class Catalogue:
     """`period` is the one in use, in which years of two digits are placed."""
@@ -76,9 +78,11 @@ class Catalogue:
                 missing = (text == "") & bool(condition.value)
             else:
                 written = self._table.numbers(text, condition.name)
-                # A condition that names a mark, as "mag != -9" does, is about the mark.
+                # A condition that names a mark, as "size != -99" does, is about the mark.
                 numbers = numerals.without_marks(written).mask(written == condition.value, written)
                 holds, missing = condition.holds(numbers, condition.value), numbers.isna()
+                if condition.value != _UNRATED and numbers.dropna().isin([_UNRATED, *range(10)]).all():
+                    missing |= holds & (numbers == _UNRATED)
             fails |= (~holds & ~missing).to_numpy()
             is_open |= missing.to_numpy()
         return np.where(fails, 0, np.where(is_open, np.nan, 1))

@@ -65,9 +65,7 @@ def without_marks(values: pd.Series) -> pd.Series:
     """For a quantity that is not known. A number made of nines is a gap if it stands far from all others."""
     marks = [value for value in values.dropna().unique() if re.fullmatch(_NINES, str(value))]
     rest = values[~values.isin(marks)].dropna()
-    gaps = [mark for mark in marks if not (rest / mark > 0.5).any()]
-    is_rating = rest.isin([-9, *range(10)]).all()  # as the tornadoes of the Storm Prediction Center
-    return values.mask(values.isin([*gaps, *[-9] * int(is_rating)]))
+    return values.mask(values.isin([mark for mark in marks if not (rest / mark > 0.5).any()]))
 
 
 def degrees(text: pd.Series, path: Path, name: str, axis: str, advice: str) -> np.ndarray:

@@ -80,7 +80,7 @@ def find(path: Path, dataset: xr.Dataset, array: xr.DataArray, free: list[str], 
             "Bring it to a regular grid with preprocess/mesh_to_grid.py."
         )
     limits.check(where, math.prod(sorted(array.sizes[d] for d in free)[-2:]), limits.FIELD_CELLS, "cells in a field")
-    with naming(where):
+    with naming(path):
         lat, lon = geographic(dataset, array)
     if lat is None or lon is None:
         if region:

@@ -78,7 +78,7 @@ def positions(dataset: xr.Dataset, array: xr.DataArray) -> tuple[xr.DataArray, x
     if (system := system_of(dataset, array)) is None:
         if (name := array.attrs.get("grid_mapping")) in dataset.variables:
             raise InputError(
-                f"its grid mapping '{name}' cannot be read. Give '{name}' the attribute crs_wkt, with the system "
+                f"the grid mapping '{name}' cannot be read. Give '{name}' the attribute crs_wkt, with the system "
                 "as WKT or as a code such as EPSG:25832."
             )
         return None
@@ -142,7 +142,7 @@ def _to_units_of(plane: Any, axis: xr.DataArray) -> float:
         return 1
     if not (metres := _metres(axis)):
         raise InputError(
-            f"its axis '{axis.name}' is in '{axis.attrs['units']}', and its projection needs a length such as m or km. "
+            f"the axis '{axis.name}' is in '{axis.attrs['units']}', and the projection needs a length such as m or km. "
             "Correct the axis's units."
         )
     factor = metres / plane.axis_info[0].unit_conversion_factor
@@ -154,7 +154,7 @@ def _to_degrees(system: Any, plane: Any, x: np.ndarray, y: np.ndarray) -> tuple[
     import pyproj
 
     if not (plane.is_projected or plane.is_geographic):
-        raise InputError(f"its system '{plane.name}' is tied to no place on Earth. Give it latitudes and longitudes.")
+        raise InputError(f"the system '{plane.name}' is tied to no place on Earth. Add latitudes and longitudes.")
     native = pyproj.Transformer.from_crs(plane, plane.source_crs, always_xy=True)
     world = pyproj.Transformer.from_crs(system, "EPSG:4326", always_xy=True)
     middle = float(np.median(x)), float(np.median(y))
