@@ -34,6 +34,10 @@ def test_local_midnights_are_dates(times, time_format):
     assert found == ["2020-01-04T23:00", "2020-07-05T12:00"]
 
 
+def test_dates_of_any_century(times):
+    assert times("date", "0850-02-28 10:00", "2400-02-29 10:00+05:30") == ["0850-02-28T10:00", "2400-02-29T04:30"]
+
+
 def test_a_date_lends_its_zone_to_a_column_of_times(times):
     assert times("date,time", "2020-01-05 00:00+01:00,14:45") == ["2020-01-05T13:45"]
 

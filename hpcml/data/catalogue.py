@@ -3,10 +3,9 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from hpcml.data import dates, numerals
-from hpcml.data.days import DAY
+from hpcml.data.days import DAY, HOUR
 from hpcml.data.table import Table, find_header, folded, key, read_text
 from hpcml.errors import InputError, unknown
 from hpcml.experiment.conditions import Condition
@@ -46,7 +45,7 @@ class Catalogue:
         backwards = last < first.where(end.has_clock, start.date)
         if backwards.any():
             raise InputError(f"{self.path}, line {backwards.idxmax()}: the event ends before it starts.")
-        middle = first + (last - first).clip(lower=pd.Timedelta(0)) / 2
+        middle = first + (last - first).clip(lower=0) // 2
         is_bare = ~(start.has_clock | end.has_clock)
         if needs_clock and is_bare.any():
             raise InputError(f"{self.path}, line {is_bare.idxmax()}: a label shorter than a day needs the time of day.")
@@ -55,7 +54,7 @@ class Catalogue:
                 f"{self.path}, line {is_bare.idxmax()}: a date without a time is a local day. To give the predictors "
                 f"the same hours, set predictors.day_start = {-round(utc_offset)}."
             )
-        return dates.as_seconds(middle - pd.to_timedelta(day_start * ~is_bare, unit="h"))
+        return (middle - day_start * HOUR * ~is_bare).to_numpy(np.int64)
 
     def positions(self, latitude: str, longitude: str) -> tuple[np.ndarray, np.ndarray]:
         """In degrees north and east; NaN for an empty cell."""

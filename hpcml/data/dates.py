@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hpcml.data import numerals
+from hpcml.data.days import DAY, HOUR
 from hpcml.errors import InputError
 from hpcml.experiment.periods import Period
 
@@ -39,19 +40,15 @@ Fields = dict[str, str]
 
 
 class Times(NamedTuple):
-    date: pd.Series  # as written
-    clock: pd.Series  # the time since that date's midnight
+    date: pd.Series  # as written, in seconds since 1970
+    clock: pd.Series  # in seconds since that date's midnight
     zone: pd.Series  # in hours ahead of UTC; NaN where a cell states none
     has_clock: pd.Series  # false for a bare date
 
     def in_utc(self, utc_offset: float = 0) -> pd.Series:
-        """`utc_offset` holds for times that state no zone. A bare date stays as it is."""
-        shift = self.clock - pd.to_timedelta(self.zone.fillna(utc_offset), unit="h")
-        return self.date + shift.where(self.has_clock, pd.Timedelta(0))
-
-
-def as_seconds(times: pd.Series) -> np.ndarray:
-    return times.to_numpy().astype("datetime64[s]").astype(np.int64)
+        """In seconds since 1970. `utc_offset` holds for times that state no zone. A bare date stays as it is."""
+        shift = self.clock - (self.zone.fillna(utc_offset) * HOUR).round()
+        return (self.date + shift * self.has_clock).astype(np.int64)
 
 
 def parse(text: pd.Series, time_format: str | None, where: str, period: Period | None = None) -> Times:
@@ -61,7 +58,7 @@ def parse(text: pd.Series, time_format: str | None, where: str, period: Period |
     found = _by_format(padded, time_format) if time_format else _by_spelling(padded, where)
     if (is_short := found.is_short & found.year.notna()).any():
         found.loc[is_short, "year"] = _in_full(found.year[is_short] % 100, period, where)
-    found["date"] = pd.to_datetime(found[["year", "month", "day"]], errors="coerce")
+    found["date"] = _midnights(found)
     if found.date.isna().any():
         line, cell = numerals.first(cells, found.date.isna())
         if re.fullmatch(_SPREADSHEET_NUMBER, cell):
@@ -74,9 +71,9 @@ def parse(text: pd.Series, time_format: str | None, where: str, period: Period |
             'line, or give the spelling, as in target.time_format = "%d.%m.%y %H:%M".'
         )
     # Programs add a midnight to bare dates, with or without its zone.
-    is_daily = (found.seconds == 0).all() or (found.seconds == 24 * 3600).all()
+    is_daily = (found.seconds == 0).all() or (found.seconds == DAY).all()
     rows = found.iloc[pd.Index(cells).get_indexer(text)].set_axis(text.index)
-    return Times(rows.date, pd.to_timedelta(rows.seconds, unit="s"), rows.zone, rows.has_clock & (not is_daily))
+    return Times(rows.date.astype(np.int64), rows.seconds, rows.zone, rows.has_clock & (not is_daily))
 
 
 def are_clocks(text: pd.Series) -> bool:
@@ -107,6 +104,13 @@ def with_clocks(days: Times, text: pd.Series, name: str, where: str) -> Times:
     return times._replace(date=days.date, zone=times.zone.fillna(days.zone.where(days.zone != 0)))
 
 
+def _midnights(found: pd.DataFrame) -> pd.Series:
+    """In seconds since 1970; NaN for a day that its month lacks."""
+    months = (12 * (found.year - 1970) + found.month - 1).fillna(0).to_numpy(int)
+    first, following = ((months + n).astype("datetime64[M]").astype("datetime64[D]").astype(int) for n in (0, 1))
+    return ((first + found.day - 1) * DAY).where((found.day <= following - first) & (found.year > 0))
+
+
 def _with_leading_zeros(cells: pd.Series) -> pd.Series:
     """Beside a time such as 1445, both 130 and 15 have lost their zeros."""
     parts = cells.str.extract(_DATE_AND_DIGITS)
@@ -125,7 +129,7 @@ def _by_format(cells: pd.Series, time_format: str) -> pd.DataFrame:
     found = pd.DataFrame({"year": local.dt.year, "month": local.dt.month, "day": local.dt.day}, dtype=float)
     return found.assign(
         seconds=(local - local.dt.normalize()).dt.total_seconds(),
-        zone=(local - utc).dt.total_seconds() / 3600 if has_zone else np.nan,
+        zone=(local - utc).dt.total_seconds() / HOUR if has_zone else np.nan,
         has_clock=bool(re.search("%[HIX]", time_format)),
         is_short="%y" in time_format,
     )
@@ -221,4 +225,4 @@ def _parts(fields: Fields, day_first: bool) -> tuple[float, ...] | None:
     hour = number("hour") % 12 + 12 * (fields["half"] == "pm") if "half" in fields else number("hour")
     ahead = (number("offset_hour") + number("offset_minute") / 60) * (-1 if fields.get("sign") == "-" else 1)
     zone = ahead if "zone" in fields or "sign" in fields else np.nan
-    return number("year"), month, day, 3600 * hour + 60 * number("minute") + number("second"), zone
+    return number("year"), month, day, HOUR * hour + 60 * number("minute") + number("second"), zone

@@ -150,7 +150,7 @@ def _seconds(table: Table, series_of_row: np.ndarray) -> np.ndarray:
     except InputError as refusal:  # in place of a setting that only catalogues have
         advice = "Write dates as 2014-07-28."
         raise InputError(re.sub(r"(?<=\. )[^.']*target\.time.*", advice, str(refusal))) from None
-    seconds, written = dates.as_seconds(times.in_utc()), dates.as_seconds(times.date)
+    seconds, written = times.in_utc().to_numpy(), times.date.to_numpy()
     if len(np.unique(seconds - written)) == 1 and 0 <= seconds[0] - written[0] < DAY:
         return seconds
     readings = pd.DataFrame({"series": series_of_row, "date": written, "time": seconds}).drop_duplicates()
