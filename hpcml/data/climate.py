@@ -49,7 +49,7 @@ class Climate:
     def ceilings(self) -> np.ndarray:
         """A humidity or cloud cover stays at the whole, or at the most that the training data had."""
         wholes = [
-            (100 if c["units"] == "%" else 1) if names.is_share(c["name"], c.get("level")) else np.inf
+            (units.conversion("1", c["units"]) or (1,))[0] if names.is_share(c["name"], c.get("level")) else np.inf
             for c in self.channels
         ]
         return np.maximum(wholes, self.stored["high"].max(axis=(1, 2)))[:, None, None]

@@ -1,5 +1,7 @@
 """Days as whole numbers since 1970-01-01 in a CF calendar, so that `360_day` and `noleap` need no own code."""
 
+import re
+
 import cftime
 import numpy as np
 
@@ -12,6 +14,9 @@ HOUR = 3600
 DAY = 24 * HOUR
 
 _DATES_AT_ONCE = 10_000
+_ROUND_STEPS = (DAY, 12 * HOUR, 6 * HOUR, 3 * HOUR, HOUR, 1800, 900, 600, 300)
+_ZONE = re.compile(r"(.* since .*\d(?:[ T]+\d+:[\d:.]+ *| +))(?:UTC|GMT)? *([-+])(\d\d?):?(\d\d)? *")
+_WITH_REAL_DATES = {"standard", "julian", "noleap", "all_leap"}
 _SAME_CALENDAR = {
     "gregorian": "standard",
     "proleptic_gregorian": "standard",
@@ -24,14 +29,53 @@ def calendar_name(name: str) -> str:
     return _SAME_CALENDAR.get(name.lower(), name.lower())
 
 
+def zone_of(units: str) -> tuple[str, int]:
+    """Time units without their zone, and the seconds by which that is ahead of UTC."""
+    if not (found := _ZONE.fullmatch(units)):
+        return units, 0
+    return found[1].strip(), int(f"{found[2]}1") * (int(found[3]) * HOUR + int(found[4] or 0) * 60)
+
+
 def to_seconds(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
-    """A CF time coordinate as seconds since 1970, rounded to the minute, since floats miss whole hours."""
+    """A CF time coordinate as seconds since 1970 in UTC, rounded to the minute, since floats miss whole hours."""
+    units, zone = zone_of(units)  # cftime overlooks a zone such as -6:00
     zero, one = cftime.num2date([0, 1], units, calendar)
-    origin = cftime.date2num(zero, "seconds since 1970-01-01", calendar)
-    seconds = origin + values.astype(np.float64) * (one - zero).total_seconds()
+    origin, length = cftime.date2num(zero, "seconds since 1970-01-01", calendar), (one - zero).total_seconds()
+    seconds = origin + values.astype(np.float64) * length
     if np.abs(seconds).max(initial=0) > limits.YEARS_FROM_1970 * 366 * DAY:
         raise ValueError(f"some times lie more than {limits.YEARS_FROM_1970:,} years from 1970")
-    return np.rint(seconds / 60).astype(np.int64) * 60
+    if values.dtype.kind == "f" and values.dtype.itemsize == 4:
+        seconds = _as_meant(seconds, float(np.spacing(np.abs(values).max(initial=0))) * length)
+    return np.rint(seconds / 60).astype(np.int64) * 60 - zone
+
+
+def _as_meant(seconds: np.ndarray, precision: float) -> np.ndarray:
+    """The roundest times that single precision would have stored as these."""
+    if precision < 30:
+        return seconds
+    if precision >= HOUR / 2 and (np.diff(seconds, axis=0) == 0).all(axis=tuple(range(1, seconds.ndim))).any():
+        raise ValueError(
+            f"single precision tells its times apart only to {precision / HOUR:.2g} hours. Write the axis anew in "
+            "double precision, as with 'cdo settaxis'"
+        )
+    for step in (step for step in _ROUND_STEPS if step > 2 * precision):
+        rounded = np.rint(seconds / step) * step
+        if np.abs(rounded - seconds).max() <= precision:
+            return rounded
+    return seconds
+
+
+def share_dates(calendar: str, other: str) -> bool:
+    """Whether a date means the same day of the real world in both."""
+    return {calendar, other} <= _WITH_REAL_DATES
+
+
+def on_same_dates(days: np.ndarray, calendar: str, other: str) -> tuple[np.ndarray, np.ndarray]:
+    """The days in another calendar, and which of them it has."""
+    dates = stamps(days, calendar)
+    every = within([(f"{dates.min() // 10000:04d}", f"{dates.max() // 10000:04d}")], other)
+    known = stamps(every, other)
+    return every[np.searchsorted(known, dates).clip(max=len(every) - 1)], among(dates, known)
 
 
 def stamps(days: np.ndarray, calendar: str) -> np.ndarray:

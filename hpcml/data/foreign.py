@@ -8,18 +8,29 @@ import numpy as np
 
 from hpcml.data import days, formats, gaps, indices, moving, names, static
 from hpcml.data.daily import BYTES_A_READ, DailyVariable, find_variables
+from hpcml.data.netcdf import Layout
+from hpcml.data.predictors import as_in_file
 from hpcml.data.regrid import Grid
 from hpcml.errors import InputError, unknown
-from hpcml.experiment.sections import Predictors
+from hpcml.experiment.sections import STATEMENTS, Predictors, Reading
 from hpcml.pieces import cut
 
 
 class ForeignSource:
-    """`description` is that of the shards' predictors. `renamed` maps their names to those in the files."""
+    """`description` is that of the shards' predictors. `renamed` maps their names to those in the files.
+
+    `reading` is what the user says of these files.
+    """
 
     def __init__(
-        self, paths: list[Path], description: Mapping[str, Any], section: Predictors, renamed: Mapping[str, str]
+        self,
+        paths: list[Path],
+        description: Mapping[str, Any],
+        section: Predictors,
+        renamed: Mapping[str, str],
+        reading: Reading | None = None,
     ) -> None:
+        reading = reading or Reading()
         self.grid = Grid.from_axes(description["lat"], description["lon"])
         self.notes: list[str] = []
         derived = (static.STATISTIC, indices.STATISTIC)
@@ -29,15 +40,33 @@ class ForeignSource:
             section.steps_a_day,
         )
         self.names = [*self.channels, *self.indices.names]
-        for name in renamed:
-            if name not in self.channels:
-                raise InputError(f"variables: {unknown('predictor', name, self.channels)}")
+        for key, table in {"variables": renamed, **{key: getattr(reading, key) for key in STATEMENTS}}.items():
+            for name in set(table) - set(self.channels):
+                raise InputError(f"{key}: {unknown('predictor', name, self.channels)}")
         self._renamed = renamed
         advice = ' To use another variable in its place, map it, as in variables = { tcw = "prw" } or --map tcw=prw.'
-        layouts = find_variables(paths, list(self.channels), moving.around(self.grid), self._matches, advice)
+        layouts = find_variables(
+            paths,
+            list(self.channels),
+            moving.around(self.grid),
+            reading.select,
+            optional=section.select,
+            matches=self._matches,
+            advice=advice,
+        )
+        for key in section.select.keys() - reading.select.keys():
+            if any(key in layout.fixed for found in layouts.values() for layout in found):
+                self.notes.append(f"As in training, {key} = {section.select[key]} is selected.")
         self.variables = {
-            name: DailyVariable(name, own, section, section.day_start, self.channels[name], self.steps)
-            for name, own in layouts.items()
+            name: DailyVariable(
+                name,
+                found,
+                self._settings(name, found, section, reading),
+                section.day_start,
+                self.channels[name],
+                self.steps,
+            )
+            for name, found in layouts.items()
         }
         first, *others = self.variables.values()
         self.calendar, self.days = first.calendar, first.days
@@ -51,6 +80,8 @@ class ForeignSource:
             raise InputError(f"no day has all variables: {self.spans()}.")
         self._moved = {name: moving.Moved(variable, self.grid, self.notes) for name, variable in self.variables.items()}
         for name, variable in self.variables.items():
+            with formats.keeping_open():
+                gaps.check_valid(self._moved[name].read, variable, self._always_missing(name))
             if variable.steps_a_day == self.steps and (statistic := section.statistic.get(name)) in ("min", "max"):
                 self.notes.append(f"'{name}' has one value for each step, which is taken as its {statistic}.")
 
@@ -63,11 +94,24 @@ class ForeignSource:
             found = {name: moved.read(wanted) for name, moved in self._moved.items()}
         for name, values in found.items():
             note = f"Scattered cells without a value of '{name}' take that of the nearest cell."
-            always = gaps.from_text(self.channels[name].get("always_missing"), self.grid.shape)
-            if gaps.fill(values, always).any() and note not in self.notes:
+            if gaps.fill(values, self._always_missing(name)).any() and note not in self.notes:
                 self.notes.append(note)
         joined = np.stack([*found.values(), *self.indices(found)], axis=1)
         return joined.reshape(*joined.shape[:2], -1, self.grid.shape[1])
+
+    def _always_missing(self, name: str) -> np.ndarray | None:
+        return gaps.from_text(self.channels[name].get("always_missing"), self.grid.shape)
+
+    def _settings(self, name: str, layouts: list[Layout], section: Predictors, reading: Reading) -> Predictors:
+        """The training's `units` and `totals` only hold for files that have its name and units."""
+        is_alike = all(as_in_file(layout) == self.channels[name].get("stated_for") for layout in layouts)
+        tables = {"kind": section.kind | reading.kind}
+        for key in ("units", "totals"):
+            trained, given = getattr(section, key) if is_alike else {}, getattr(reading, key)
+            if name in trained and name not in given:
+                self.notes.append(f"As in training, '{name}' is read with {key} = \"{trained[name]}\".")
+            tables[key] = trained | given
+        return section.model_copy(update=tables)
 
     def _matches(self, name: str, present: Mapping[str, float | None]) -> list[str]:
         """`present` has the names in one file, each with its level if it has one."""

@@ -13,6 +13,7 @@ from hpcml.pieces import spans
 _MARGIN = 8  # degrees; more than a cell of any climate model
 _WIDEST_GAP = 2.5  # against the usual one between rows or columns
 _LEAST_KNOWN = 0.5  # of the weights behind a value
+_LEAST_WEIGHT = 1e-4  # less comes from rounded positions
 _WITHOUT_AN_EDGE = (np.s_[1:, :], np.s_[:-1, :], np.s_[:, 1:], np.s_[:, :-1])
 
 
@@ -21,6 +22,7 @@ class Moved:
 
     def __init__(self, variable: DailyVariable, grid: Grid, notes: list[str]) -> None:
         self.variable, self.grid, self._weights = variable, grid, _weights(variable, grid, notes)
+        variable.steps.used = self._weights.sum(axis=0).reshape(variable.shape) > _LEAST_WEIGHT
 
     def read(self, wanted: np.ndarray) -> np.ndarray:
         """Like the variable's own."""

@@ -1,6 +1,12 @@
 """The names that ERA5, NCEP, CMIP, CORDEX and others give to one and the same quantity or axis."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
+
+# Attributes in which the readers keep what they or the user know of a variable.
+STATED_KIND, STATED_TOTALS, UNITS_IN_FILE = "hpcml_kind", "hpcml_totals", "hpcml_units_in_file"
+RUNNING_SINCE = "accumulated_since"  # of a total that runs on from step to step
 
 _SYNONYMS = [
     ("msl", "psl", "slp", "mslp", "prmsl"),
@@ -13,7 +19,7 @@ _SYNONYMS = [
     ("sst", "tos"),
     ("u10", "uas", "10u"),
     ("v10", "vas", "10v"),
-    ("tp", "pr", "mtpr", "avg_tprate", "prate"),
+    ("tp", "pr", "mtpr", "avg_tprate", "prate", "total_precipitation", "apcp", "prect", "prectot"),
     ("cp", "prc", "mcpr"),
     ("tcwv", "prw"),  # vapour alone; tcw also counts cloud water and rain
     ("si10", "sfcwind"),
@@ -46,6 +52,59 @@ _NEVER_NEGATIVE = {
     *("si10", "fg10", "i10fg", "shear", "wmaxshear", *_SHARES),
 }
 _HIGHEST_MAST = 200  # ERA5's u100 is at 100 m, and not at 100 hPa
+_RAIN = {
+    *("tp", "cp", "lsp", "mtpr", "mcpr", "crr", "avg_tprate", "total_precipitation", "convective_precipitation"),
+    *("pr", "prc", "rr", "prcp", "prate", "precip", "precipitation", "rain", "rainfall"),
+}
+_RAIN_STANDARD_NAME = re.compile(r".*(precipitation|rainfall)_(amount|flux|rate)")
+_RAIN_WORDS = re.compile(r"\b(precip(?!itable)\w*|rain(falls?|rate|f|n?c)?|niederschlag\w*)\b")
+_RAIN_ABBREVIATIONS = re.compile(
+    r"(ppt|pre|prec[tcl]?|prectot(corr)?|prec(con|lsc)|(a|ac|nc)?pcp|prcp|tot_prec|[tc]prate?|mlspr|lsrr|rr|rsk|tp|pr)"
+    r"(sfc|_\w+|\d+\w*)?"
+)
+# What only has to do with a quantity, and has other values than it.
+_DEPARTURES = re.compile(
+    r"\b(anomal\w*|anom|departures?|differences?|minus|tendency|perturbation|increment|standardi[sz]ed|normali[sz]ed"
+    r"|bias(?! (correct|adjust)))\b"
+)
+_STATISTICS = re.compile(
+    r"\b(\w*errors?|deviation|std\w*|spread|variance|uncertainty|range|(?<!climate )change|trend|index|flags?"
+    r"|quality(?! control)|count|number|probability|frequency|duration|type|days)\b"
+)
+_HELD_ALOFT = re.compile(r"\b(column|content|path|mixing|fraction|canopy|velocity|speed|top|diameter|evapo\w*)\b")
+_SHORT_NAMES = ("short_name", "GRIB_shortName", "GRIB_cfVarName")
+_TITLES = ("standard_name", "long_name", "description", "GRIB_name", "GRIB_cfName")
+
+
+def aliases(name: str, attributes: Mapping[str, Any]) -> set[str]:
+    """A variable's name and the short names in its attributes, in lower case."""
+    return {name.lower(), *(str(attributes[key]).lower() for key in _SHORT_NAMES if key in attributes)}
+
+
+def words(name: str, attributes: Mapping[str, Any]) -> str:
+    """All that names or describes a variable, as words in lower case."""
+    text = " ; ".join([name, *(str(attributes[key]) for key in _TITLES if key in attributes)])
+    return re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z][a-z]|\d)", " ", text).lower()
+
+
+def is_derived(name: str, attributes: Mapping[str, Any]) -> bool:
+    """Whether it is an anomaly, an error, a count or the like."""
+    text = words(name, attributes)
+    methods = re.search("deviation|variance|range", str(attributes.get("cell_methods", "")))
+    return bool(_DEPARTURES.search(text) or _STATISTICS.search(text) or methods)
+
+
+def is_surely_rain(name: str, attributes: Mapping[str, Any]) -> bool:
+    is_named = name.lower() in _RAIN or _RAIN_STANDARD_NAME.fullmatch(str(attributes.get("standard_name", "")))
+    return bool(is_named) and not _DEPARTURES.search(words(name, attributes))
+
+
+def suggests_rain(name: str, attributes: Mapping[str, Any]) -> bool:
+    """Whether it is rain if its units allow that."""
+    text = words(name, attributes)
+    is_named = _RAIN_WORDS.search(text) or any(map(_RAIN_ABBREVIATIONS.fullmatch, aliases(name, attributes)))
+    is_other = _HELD_ALOFT.search(text) or re.search(r"precipitable|\bwtr\b|pressure", text)
+    return bool(is_named) and not (is_other or is_derived(name, attributes))
 
 
 def quantity(name: str, level: float | None = None) -> tuple[str, float | None]:

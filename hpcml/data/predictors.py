@@ -7,30 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from hpcml.data import days, formats, gaps, moving, static
-from hpcml.data.daily import DailyVariable, check_cover, find_variables, join_files
+from hpcml.data import days, formats, gaps, moving, names, running, static
+from hpcml.data.daily import DailyVariable, check_cover, find_variables, join_files, uncut
 from hpcml.data.indices import Indices
+from hpcml.data.netcdf import Layout
 from hpcml.errors import InputError
 from hpcml.experiment.sections import Predictors
 
 
 class PredictorSource:
     def __init__(self, paths: list[Path], section: Predictors) -> None:
-        layouts = find_variables(paths, section.variables, section.region)
+        layouts = find_variables(paths, section.variables, section.region, section.select)
         changing = {name: own for name, own in layouts.items() if not static.is_static(own)} or layouts
         name, (layout, *_) = next(iter(changing.items()))
         where, grid = f"{layout.path}: '{name}'", layout.places.grid
         if grid is None or len(grid.shape) != 2:
             raise InputError(f"{where} is on no grid with latitudes and longitudes, which predictors need.")
         if is_curved := grid.axes is None:
-            whole = find_variables([layout.path], [name], None)[name][0].places.grid
+            whole = uncut(name, layout, section.select).places.grid
             grid = moving.axes_for(whole or grid, section.region, where)
             if section.region:  # the cells just outside it count for those at its edge
                 margin = 2 * grid.spacing / max(0.1, np.cos(np.radians(np.abs(grid.lat).max())))
-                changing = find_variables(paths, list(changing), moving.around(grid, margin))
+                changing = find_variables(paths, list(changing), moving.around(grid, margin), optional=section.select)
         self.variables = join_files(changing, section, section.day_start, section.steps_a_day)
         if not is_curved:
-            check_cover(self.variables[name], section.region, "predictors.region")
+            check_cover(self.variables[name], section, "predictors.region")
         self._is_curved = is_curved
         self.bytes_read_a_day = sum(variable.bytes_a_day for variable in self.variables.values())
         self._readers = {n: moving.Moved(v, grid, []) if is_curved else v for n, v in self.variables.items()}
@@ -41,7 +42,9 @@ class PredictorSource:
         self.steps = section.steps_a_day
         self.shape = (len(self.names), *[self.steps] * (self.steps > 1), *self.grid.shape)
         self.static = {
-            name: static.read(name, own, self.grid) for name, own in layouts.items() if name not in self.variables
+            name: static.read(name, own, self.grid, section)
+            for name, own in layouts.items()
+            if name not in self.variables
         }
         self._described = [_describe(name, self.static.get(name) or self.variables[name]) for name in section.variables]
         self.indices = Indices(section.indices or (), [c for c in self._described if c["name"] in self.variables])
@@ -50,6 +53,8 @@ class PredictorSource:
     def always_missing(self) -> dict[str, np.ndarray]:
         """Of the variables that have such cells."""
         with formats.keeping_open():
+            for name, reader in self._readers.items():
+                gaps.check_valid(reader.read, self.variables[name])
             found = {n: gaps.always_missing(own.read, self.variables[n].days) for n, own in self._readers.items()}
         return {name: cells for name, cells in found.items() if cells is not None}
 
@@ -82,7 +87,12 @@ class PredictorSource:
         always = [f"{cells.sum()} of {cells.size} cells of '{name}'" for name, cells in self.always_missing.items()]
         scattered = [f"gaps in '{name}' on {count} days" for name, count in filled.items()]
         nearest = f"filled from the nearest cell: {', '.join(always + scattered)}"
-        return found * self._is_curved + [nearest] * bool(always + scattered)
+        differenced = [
+            f"'{name}' is a running total ({variable.pattern}), and is differenced"
+            for name, variable in self.variables.items()
+            if variable.pattern == running.SINCE_MIDNIGHT
+        ]
+        return found * self._is_curved + differenced + [nearest] * bool(always + scattered)
 
     def describe(self) -> dict[str, Any]:
         channels = [
@@ -100,10 +110,19 @@ class PredictorSource:
 
 
 def _describe(name: str, source: DailyVariable | static.StaticField) -> dict[str, Any]:
-    details = {"level": source.layouts[0].level, "seconds": source.seconds} if isinstance(source, DailyVariable) else {}
+    details: dict[str, Any] = {}
+    if isinstance(source, DailyVariable):
+        first = source.layouts[0]
+        is_stated = first.attributes.keys() & {names.UNITS_IN_FILE, names.STATED_TOTALS}
+        details = {"level": first.level, "seconds": source.seconds, "stated_for": is_stated and as_in_file(first)}
     return {"name": name, "units": source.units, "statistic": source.statistic} | {
         k: v for k, v in details.items() if v
     }
+
+
+def as_in_file(layout: Layout) -> list[str]:
+    """The name and units by which new files are known to be like those of the training."""
+    return [layout.name, layout.attributes.get(names.UNITS_IN_FILE, layout.units)]
 
 
 def transformed(name: str, transform: str | None, values: np.ndarray, wanted: np.ndarray, calendar: str) -> np.ndarray:

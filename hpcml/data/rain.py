@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hpcml.data import days, limits, units
+from hpcml.data import days, kinds, limits, units
 from hpcml.data.frames import Frame
 from hpcml.data.netcdf import check_whole, no_time_axis, open_file, times_of
 from hpcml.errors import InputError, unknown
@@ -35,6 +35,8 @@ class _File:
     calendar: str
     seconds: np.ndarray  # the end of a step's bounds, where it has any
     starts: np.ndarray | None  # of those bounds
+    covered: float | None  # the seconds of each total, where its names tell them; NaN where they raise a doubt
+    skipped: int  # records at its start
 
     @property
     def step(self) -> float:
@@ -49,7 +51,7 @@ class _File:
         return bool(by_bounds or all(name.lower() in _RUNNING_TOTALS for name in self.factors))
 
     def read(self, indices: np.ndarray) -> np.ndarray:
-        rising, back = np.unique(indices, return_inverse=True)
+        rising, back = np.unique(indices + self.skipped, return_inverse=True)
         wanted = slice(rising[0], rising[-1] + 1) if rising[-1] - rising[0] < len(rising) else rising
         total = np.zeros((len(rising), *self.frame.shape))
         with open_file(self.path) as dataset:
@@ -136,9 +138,12 @@ class Rain:
         for file in self.files:
             if file.starts is not None:
                 found.append(file.seconds - file.starts)
+            elif file.is_amount and file.covered is not None and file.covered > 0:
+                found.append(np.array([file.covered]))
             elif file.is_amount:
                 own = np.diff(np.unique(file.seconds)) if file.step > 0 else gaps
-                if not len(own) or (own.min() >= days.DAY and np.median(own) > own.min()):
+                is_doubtful = file.covered is not None and len(own) and days.HOUR < own.min() < days.DAY
+                if not len(own) or is_doubtful or (own.min() >= days.DAY and np.median(own) > own.min()):
                     raise InputError(f"{file.path} does not say over what time its rain fell. Give it time bounds.")
                 found.append(own.min(keepdims=True))
         return np.concatenate([np.empty(0), *found])
@@ -203,7 +208,7 @@ def _describe(path: Path, variables: list[str]) -> _File:
         arrays = [_variable(path, dataset, name) for name in variables]
         first = arrays[0]
         stamps = [name for name, own in dataset.items() if " since " in str(own.attrs.get("units")) and own.ndim == 1]
-        along, calendar, seconds, bounds = times_of(path, dataset, dataset.set_coords(stamps)[first.name])
+        along, calendar, seconds, bounds, _ = times_of(path, dataset, dataset.set_coords(stamps)[first.name])
         if along is None:
             raise InputError(no_time_axis(path, str(first.name)))
         field = first.isel({along: 0}, drop=True).squeeze(drop=True)
@@ -215,15 +220,21 @@ def _describe(path: Path, variables: list[str]) -> _File:
         frame, order = Frame.of(dataset, field)
         if problem := frame.problem():
             raise InputError(f"{path}: {problem}")
-        kinds = {str(a.name): units.rain_factor(a.attrs.get("units", ""), f"{path}: '{a.name}'") for a in arrays}
-        if len({is_amount for _, is_amount in kinds.values()}) > 1:
+        measures = {str(a.name): units.rain_factor(a.attrs.get("units", ""), f"{path}: '{a.name}'") for a in arrays}
+        if len({is_amount for _, is_amount in measures.values()}) > 1:
             raise InputError(f"{path}: {' and '.join(variables)} mix amounts and rates.")
-    starts, seconds = (None, seconds) if bounds is None else bounds.T
-    if starts is None and units.is_era5_accumulation(str(first.name), first.attrs):
-        starts = seconds - days.HOUR
-    factors = {name: factor if is_amount else factor / 24 for name, (factor, is_amount) in kinds.items()}
-    is_amount = kinds[str(first.name)][1]
-    return _File(path, factors, is_amount, along, order, frame, calendar, seconds, starts)
+    # CESM begins with the initial state, as a record of no length.
+    skipped = int(bounds is not None and len(bounds) > 1 and np.ptp(bounds[0]) == 0 < np.ptp(bounds[1:, 0]))
+    starts, seconds = (None, seconds) if bounds is None else bounds[skipped:].T
+    factors = {name: factor if is_amount else factor / 24 for name, (factor, is_amount) in measures.items()}
+    is_amount = measures[str(first.name)][1]
+    return _File(path, factors, is_amount, along, order, frame, calendar, seconds, starts, _covered(first), skipped)
+
+
+def _covered(array: xr.DataArray) -> float | None:
+    about = str(array.name), array.attrs
+    by_era5 = days.HOUR if kinds.is_era5_accumulation(*about) else np.nan if kinds.may_be_era5(*about) else None
+    return kinds.seconds_covered(*about) or by_era5
 
 
 def _variable(path: Path, dataset: xr.Dataset, name: str) -> xr.DataArray:
@@ -238,4 +249,6 @@ def _variable(path: Path, dataset: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def _is_total(name: str) -> bool:
-    return bool(re.fullmatch("pr|tp|rr|prcp|prate|precip(itation)?|rain(fall)?", name.lower()))
+    return bool(
+        re.fullmatch("pr|tp|rr|ppt|apcp|prcp|prate|prect(ot)?|(total_)?precip(itation)?|rain(fall)?", name.lower())
+    )

@@ -232,7 +232,7 @@ def _description(attributes: Mapping[str, str]) -> str:
 
 def _locate(path: Path, dataset: xr.Dataset, form: str, name: str, mapped: Mapping[str, str]) -> _Variable:
     attributes = dataset.variables[name].attrs
-    units = str(attributes.get("units", "")).replace("{", "").replace("}", "")  # MPAS writes m s^{-1}
+    units = str(attributes.get("units", ""))
     targets = next(forms[form] for forms in _NEEDS.values() if form in forms)
     for target in targets:
         if found := conversion(units, target):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcml.data import regrid
-from hpcml.data.daily import find_variables
+from hpcml.data.daily import uncut
 from hpcml.data.netcdf import Layout
 from hpcml.errors import InputError
+from hpcml.experiment.sections import Reading
 
 STATISTIC = "static"
 
@@ -32,14 +33,14 @@ def is_static(layouts: list[Layout]) -> bool:
     )
 
 
-def read(name: str, layouts: list[Layout], grid: regrid.Grid) -> StaticField:
+def read(name: str, layouts: list[Layout], grid: regrid.Grid, reading: Reading) -> StaticField:
     """On `grid`, by area means where the file has another."""
-    uncut = find_variables([layout.path for layout in layouts], [name], None)[name]
-    fields = [_on_grid(name, layout, grid) for layout in uncut]
-    for layout, field in zip(uncut, fields, strict=True):
+    whole = [uncut(name, layout, reading.select) for layout in layouts]
+    fields = [_on_grid(name, layout, grid) for layout in whole]
+    for layout, field in zip(whole, fields, strict=True):
         if not np.allclose(field, fields[0], rtol=1e-3, atol=1e-3 * np.abs(fields[0]).max()):
-            raise InputError(f"'{name}' has no time axis, and differs between {uncut[0].path} and {layout.path}.")
-    return StaticField(fields[0], uncut[0].units)
+            raise InputError(f"'{name}' has no time axis, and differs between {whole[0].path} and {layout.path}.")
+    return StaticField(fields[0], reading.units.get(name, whole[0].units))
 
 
 def _on_grid(name: str, layout: Layout, grid: regrid.Grid) -> np.ndarray:

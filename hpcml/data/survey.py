@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcml.data import days, formats, limits, netcdf, networks, places, units
-from hpcml.data.daily import DailyVariable, step_of
+from hpcml.data import days, formats, limits, netcdf, networks, places, running, units
+from hpcml.data.daily import DailyVariable
 from hpcml.data.days import DAY, HOUR
 from hpcml.data.netcdf import Layout, Times
 from hpcml.data.places import Places
+from hpcml.data.steps import step_of
 from hpcml.errors import InputError
 from hpcml.experiment.sections import Fields
 
@@ -161,7 +162,7 @@ def _daily(seen: Seen) -> tuple[str, str | None]:
         variable = DailyVariable(seen.name, seen.layouts, Fields(), 0, network=seen.network)
     except InputError as error:
         return "refused", _cause(error, min(seen.layouts, key=lambda own: own.seconds.min()).path, seen.name)
-    is_running = units.RUNNING_SINCE in seen.layouts[0].attributes
+    is_running = variable.pattern != running.STEP
     how = "the increase" if is_running else "as given" if variable.steps_a_day == 1 else f"the {variable.statistic}"
     return how + f", in {variable.units}" * (variable.units != seen.units), None
 

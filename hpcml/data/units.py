@@ -1,58 +1,41 @@
-"""Unit conversion, and what a variable's metadata says about how it runs through time."""
+"""Unit conversion, also of rain between its depth, mass and rate."""
 
 import functools
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
+from hpcml.data import names, spellings
 from hpcml.errors import InputError
 from hpcml.physics.convection import GRAVITY
+
+Powers = tuple[tuple[str, int], ...]
 
 RAIN_UNITS = "mm day-1"
 KM_A_DEGREE = 6371 * math.pi / 180  # of a great circle
 FILL_VALUES = (-9999.0, -999.0)  # marks of missing data that files often fail to declare
-RUNNING_SINCE = "accumulated_since"  # the attribute of a total that runs on from step to step
 
-_RAIN_NAMES = {
-    *("tp", "cp", "lsp", "mtpr", "mcpr", "crr", "avg_tprate", "total_precipitation", "convective_precipitation"),
-    *("pr", "prc", "rr", "prcp", "prate", "precip", "precipitation", "rain", "rainfall"),
+_TEMPERATURES = {"K", "degC", "degF", "degR"}
+_HECTOPASCALS = {"hPa": 1, "Pa": 0.01, "kPa": 10}
+_DEPTHS = [{"m": 1}, {"cm": 1}, {"mm": 1}, {"inch": 1}, {"kg": 1, "m": -2}, {"l": 1, "m": -2}]
+_AS_RAIN = (("mm", True), ("kg m-2", True), (RAIN_UNITS, False), ("kg m-2 day-1", False))
+# These spare the half second that pint takes to load.
+_COMMON: dict[tuple[Powers, Powers], tuple[float, float]] = {
+    ((("degC", 1),), (("K", 1),)): (1.0, 273.15),
+    ((("hPa", 1),), (("Pa", 1),)): (100.0, 0.0),
 }
-_RAIN_STANDARD_NAME = re.compile(r".*(precipitation|rainfall)_(amount|flux|rate)")
-# Files from the old Climate Data Store do not mark their accumulations.
-_ERA5_ACCUMULATIONS = {
-    *("tp", "cp", "lsp", "sf", "csf", "lsf", "e", "pev", "ro", "sro", "ssro", "smlt", "es"),
-    *("ssrd", "ssr", "strd", "str", "tisr", "tsr", "ttr", "fdir", "slhf", "sshf"),
-}
-# Nor their means and extremes of an hour.
-_ERA5_OF_AN_HOUR = {
-    *("mtpr", "mcpr", "mlspr", "msr", "mer", "mror", "mslhf", "msshf", "msdwswrf", "msdwlwrf", "msnswrf", "msnlwrf"),
-    *("mtnswrf", "mtnlwrf", "mtdwswrf", "mx2t", "mn2t", "mxtpr", "mntpr", "fg10"),
-}
-_SPELLINGS = {
-    "m of water equivalent": "m",
-    "(0 - 1)": "1",
-    "mb": "hPa",
-    "millibars": "hPa",
-    "Celsius": "degC",
-    "C": "degC",
-    "gpm": "m",
-}
+_COMMON_RAIN = {"m": (1000.0, True), "mm": (1.0, True), RAIN_UNITS: (1.0, False), "kg m-2 s-1": (86400.0, False)}
 
 
 def conversion(source: str, target: str) -> tuple[float, float] | None:
     """The factor and offset that take values from `source` to `target` units, if there are any."""
     if source == target:
         return 1.0, 0.0
-    try:
-        zero, one = (_registry().Quantity(value, _spelled(source)).m_as(_spelled(target)) for value in (0.0, 1.0))
-    except Exception:  # pint's parser raises a dozen unrelated types
+    # CF lets a pure number go without units.
+    old, new = spellings.parse(source or "1"), spellings.parse(target or "1")
+    if not (old and new and (found := _between(old.powers, new.powers))):
         return None
-    return float(one - zero), float(zero)
-
-
-def is_rain(name: str, attributes: Mapping[str, Any]) -> bool:
-    return name.lower() in _RAIN_NAMES or bool(_RAIN_STANDARD_NAME.fullmatch(attributes.get("standard_name", "")))
+    return found[0] * old.scale / new.scale, (found[0] * old.origin + found[1] - new.origin) / new.scale
 
 
 def conversion_of_kind(
@@ -74,51 +57,88 @@ def conversion_of_kind(
         "s-1": source_seconds and 1 / source_seconds,
     }
     for extra, factor in multiplied.items():
-        if factor and (found := conversion(f"{_spelled(source)} {extra}", target)):
+        if factor and (found := conversion(f"{source} * {extra}", target)):
             return found[0] * factor, 0.0
     return None
 
 
+def powers(units: str) -> dict[str, int]:
+    """The named units in a text, in one spelling for each."""
+    found = spellings.parse(units)
+    return dict(found.powers) if found else {}
+
+
 def is_temperature(units: str) -> bool:
-    return units in ("K", "degC") or conversion(units, "K") is not None
+    return any(powers(units) == {scale: 1} for scale in _TEMPERATURES)
+
+
+def is_depth(units: str) -> bool:
+    """Whether an amount of water could be given in them."""
+    return powers(units) in _DEPTHS
+
+
+def hectopascals(units: str) -> float | None:
+    """How many make one of these units, if they are a pressure."""
+    found = spellings.parse(units)
+    return next(
+        (found.scale * size for name, size in _HECTOPASCALS.items() if found and found[1] == ((name, 1),)), None
+    )
+
+
+def is_rain(name: str, attributes: Mapping[str, Any]) -> bool:
+    """By the user's word, or by the variable's names together with its units."""
+    if names.STATED_KIND in attributes:
+        return attributes[names.STATED_KIND] == "rain"
+    if names.is_surely_rain(name, attributes):
+        return True
+    if not names.suggests_rain(name, attributes):
+        return False
+    # Units that cannot be read are no sign against rain, and are refused later.
+    units = str(attributes.get("units", ""))
+    return as_rain(units) is not None or not _is_known(units)
 
 
 def rain_factor(units: str, where: str) -> tuple[float, bool]:
     """The factor to millimetres of an amount (True), or to millimetres a day of a rate (False)."""
-    common = {
-        "m": (1000.0, True),
-        "mm": (1.0, True),
-        RAIN_UNITS: (1.0, False),
-        "kg m-2 s-1": (86400.0, False),
-    }
-    if units in common:  # spares the half second that pint takes to load
-        return common[units]
-    for target, is_amount in (("mm", True), ("kg m-2", True), (RAIN_UNITS, False), ("kg m-2 day-1", False)):
-        if found := conversion(units, target):
-            return found[0], is_amount
+    if found := as_rain(units):
+        return found
     raise InputError(f"{where} is precipitation, but its units '{units}' are no depth, mass or rate of water.")
 
 
-def is_accumulation(name: str, attributes: Mapping[str, Any]) -> bool:
-    """Whether each value is a total over its time step."""
-    if is_rain(name, attributes):
-        return rain_factor(attributes.get("units", ""), f"'{name}'")[1]
-    return is_era5_accumulation(name, attributes) or "time: sum" in attributes.get("cell_methods", "")
+def as_rain(units: str) -> tuple[float, bool] | None:
+    if units in _COMMON_RAIN:
+        return _COMMON_RAIN[units]
+    return next(((found[0], is_amount) for to, is_amount in _AS_RAIN if (found := conversion(units, to))), None)
 
 
-def is_era5_accumulation(name: str, attributes: Mapping[str, Any]) -> bool:
-    """Such a value covers the hour before its stamp, however far apart the stamps are."""
-    units = attributes.get("units", "")
-    by_name = name in _ERA5_ACCUMULATIONS and units in ("m", "m of water equivalent", "J m**-2", "J m-2")
-    return by_name or attributes.get("GRIB_stepType") == "accum"
+def _is_known(units: str) -> bool:
+    return spellings.parse(units) is not None and all(name in _registry() for name in powers(units))
 
 
-def is_of_the_hour_before(name: str, attributes: Mapping[str, Any]) -> bool:
-    return name in _ERA5_OF_AN_HOUR or attributes.get("GRIB_stepType", "instant") != "instant"
+@functools.cache
+def _between(source: Powers, target: Powers) -> tuple[float, float] | None:
+    if set(source) == set(target):
+        return 1.0, 0.0
+    if (source, target) in _COMMON:
+        return _COMMON[source, target]
+    try:
+        old, new = _in_pint(source), _in_pint(target)
+        # To pint an angle is a pure number, so it would cancel, as in "K degrees".
+        if _radians(old) != _radians(new) and "radian" not in f"{old} {new}":
+            return None
+        zero, one = (_registry().Quantity(value, old).m_as(new) for value in (0.0, 1.0))
+    except Exception:  # pint raises a dozen unrelated types
+        return None
+    return float(one - zero), float(zero)
 
 
-def _spelled(units: str) -> str:
-    return _SPELLINGS.get(units, units).replace("Kg", "kg")
+def _in_pint(product: Powers) -> Any:
+    """A temperature in a product is a difference."""
+    return _registry().parse_units(" * ".join(f"{name} ** {power}" for name, power in product), as_delta=True)
+
+
+def _radians(unit: Any) -> float:
+    return dict(_registry().Quantity(1.0, unit).to_root_units().unit_items()).get("radian", 0)
 
 
 @functools.cache

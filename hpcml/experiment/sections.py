@@ -1,9 +1,10 @@
 """The tables of an experiment file. docs/settings.md explains each key."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer, model_validator
 
 from hpcml.errors import unknown
 from hpcml.experiment import own_code, periods
@@ -67,6 +68,9 @@ Transform = Literal["log", "log1p", "sqrt"]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
+STATEMENTS = ("units", "kind", "totals")
+BY_VARIABLE = ("statistic", "valid", *STATEMENTS)  # the keys of `Fields` whose tables name variables
+
 
 def per_day(step: str) -> int:
     return 1 if step == "1D" else 24 // int(step.removesuffix("h"))
@@ -89,18 +93,32 @@ class Region(Section):
     lon: tuple[Annotated[float, Field(ge=-360, le=360)], Annotated[float, Field(ge=-360, le=360)]]
 
 
-class Fields(Section):
-    """What predictors and a gridded target have in common."""
+class Reading(Section):
+    """What the user says of files that leave something open or get it wrong."""
 
-    region: Region | None = None
-    statistic: dict[str, Statistic] = {}
-    valid: dict[str, Range] = {}
+    units: dict[str, str] = {}
+    kind: dict[str, Literal["rain", "other"]] = {}
+    totals: dict[str, Literal["step", "since-midnight", "since-start"]] = {}
+    select: dict[str, int | float | str] = {}
 
     def check_names(self, variables: list[str], *keys: str) -> None:
         for key in keys:
             for name in getattr(self, key):
                 if name not in variables:
                     raise ValueError(f"{key}: {unknown('variable', name, variables)}")
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """Fingerprints are made of whole tables, and must not change with keys that nobody set."""
+        return {key: value for key, value in dump(self).items() if value or key not in Reading.model_fields}
+
+
+class Fields(Reading):
+    """What predictors and a gridded target have in common."""
+
+    region: Region | None = None
+    statistic: dict[str, Statistic] = {}
+    valid: dict[str, Range] = {}
 
 
 class Predictors(Fields):
@@ -124,7 +142,7 @@ class Predictors(Fields):
     @model_validator(mode="after")
     def _check(self) -> Self:
         _distinct(self.channels)
-        self.check_names(self.variables, "statistic", "valid")
+        self.check_names(self.variables, *BY_VARIABLE)
         self.check_names(self.channels, "transform")
         return self
 
@@ -200,7 +218,7 @@ class Stations(Fields):
     variables: dict[str, str] = {}
 
 
-class Scenario(Section):
+class Scenario(Reading):
     files: Names
     reference: Period | None = None
     adjust: Literal["monthly", "anomaly", "none"] = "monthly"

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.sections import (
+    BY_VARIABLE,
     Fields,
     Names,
     Period,
@@ -55,7 +56,7 @@ class EventsTarget(Target):
     where: Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(as_list)] = []
     coverage: Period | None = None
 
-    only_with_files: ClassVar[tuple[str, ...]] = ("region", "statistic", "valid")
+    only_with_files: ClassVar[tuple[str, ...]] = ("region", "select", *BY_VARIABLE)
 
     @property
     def conditions(self) -> list[Condition]:
@@ -76,7 +77,7 @@ class EventsTarget(Target):
         if self.files and not (self.where and all(isinstance(c.value, float) for c in self.conditions)):
             raise ValueError("""'where' must compare a variable with a number, as in ["pr >= 20"]""")
         if self.files:
-            self.check_names([check_variable(c.name) for c in self.conditions], "statistic", "valid")
+            self.check_names([check_variable(c.name) for c in self.conditions], *BY_VARIABLE)
         return self
 
 
@@ -84,7 +85,7 @@ class StormsTarget(EventsTarget):
     position: tuple[str, str] | None = None
     step: Step = "1D"
 
-    only_with_files: ClassVar[tuple[str, ...]] = ("statistic", "valid")
+    only_with_files: ClassVar[tuple[str, ...]] = ("select", *BY_VARIABLE)
 
     @property
     def labels_a_day(self) -> int:
@@ -135,7 +136,7 @@ class FieldsTarget(Target):
             raise ValueError("the fields task takes NetCDF 'files', and no 'catalogue'")
         if self.ordered and len(self.variables) < 2:
             raise ValueError("'ordered' needs two or more variables, the lowest first")
-        self.check_names(self.variables, "statistic", "valid")
+        self.check_names(self.variables, *BY_VARIABLE)
         return self
 
 

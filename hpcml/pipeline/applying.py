@@ -9,6 +9,7 @@ import numpy as np
 from hpcml.data.adjustment import Adjustment, Sums, monthly_sums
 from hpcml.data.climate import Climate
 from hpcml.data.foreign import ForeignDays
+from hpcml.data.likeness import Likeness
 from hpcml.data.schema import has_history
 from hpcml.errors import InputError
 
@@ -35,15 +36,20 @@ def inputs_of(
     most: int,
     gaps: Counter[str],
 ) -> Iterator[Inputs]:
-    """Days that lack a value are left out, and counted in `gaps` under their variable."""
+    """Days that lack a value are left out, and counted in `gaps` under their variable.
+
+    A year that has nothing in common with the training climate is refused at its end.
+    """
     before = climate.schema.days_before
     for year in years:
+        likeness = Likeness(climate, source.source)
         for days, months, x, earlier in source.of_year(year, most, before):
             has_gap, is_own = np.isnan(x).any(axis=(2, 3)), np.arange(len(days)) >= earlier
             gaps += Counter(dict(zip(source.source.names, has_gap[is_own].sum(axis=0).tolist(), strict=True)))
             keep = ~has_gap.any(axis=1)
             rows = np.flatnonzero(has_history(days[keep], before) & is_own[keep])
             if len(rows):
+                likeness.add(months[keep], x if keep.all() else x[keep])  # an adjustment would hide wrong units
                 days, x = (
                     days[keep],
                     np.minimum(adjust(year, months[keep], x[keep]), climate.ceilings) if adjust else x[keep],
@@ -51,6 +57,7 @@ def inputs_of(
                 ready = climate.as_in_shards(x, days, source.source.calendar)
                 samples = np.concatenate([ready[rows - back] for back in range(before, -1, -1)], axis=2)
                 yield Inputs(days[rows], samples, x[rows].mean(axis=(2, 3)), climate.share_outside(x[rows]))
+        likeness.check(year)
 
 
 def account(source: ForeignDays, climate: Climate, outside: list[np.ndarray], gaps: Counter[str]) -> list[str]:

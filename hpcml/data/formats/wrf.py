@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hpcml.data.units import RUNNING_SINCE
+from hpcml.data.names import RUNNING_SINCE
 from hpcml.errors import InputError
 
 _TIME = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}

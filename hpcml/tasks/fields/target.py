@@ -24,12 +24,16 @@ class FieldSource(TargetSource):
     def __init__(self, experiment: Experiment, paths: list[Path], predictors: PredictorSource) -> None:
         assert isinstance(experiment.target, FieldsTarget)
         self.section = section = experiment.target
-        self.sources = list(open_variables(paths, section.variables, section, experiment.predictors.day_start).values())
+        day_start = experiment.predictors.day_start
+        self.sources = list(
+            open_variables(paths, section.variables, section, day_start, 1, predictors.calendar).values()
+        )
         first = self.sources[0]
         self.where = f"{first.layouts[0].path}: '{first.name}'"
         if first.calendar != predictors.calendar:
             raise InputError(
-                f"{self.where} has the calendar {first.calendar}, and the predictors {predictors.calendar}."
+                f"{self.where} has the calendar {first.calendar}, and the predictors {predictors.calendar}. "
+                "Only daily values pair by date, and none of a 360-day year."
             )
         if first.grid is None:
             raise InputError(f"{self.where} has no latitudes and longitudes.")
