@@ -50,14 +50,17 @@ models = ["ridge"]
 
 
 def answer(request):
-    """A file in the layout of the Climate Data Store. A value is 33, less the hour, plus the level."""
+    """A file in the layout of the Climate Data Store. A value is 33, less the hour, plus a third of the level.
+
+    For rain, that is in mm.
+    """
     name, units = SHORT_NAMES[request["variable"][0]]
     stamps = [f"{request['year'][0]}-{request['month'][0]}-{d} {t}" for d in request["day"] for t in request["time"]]
     (north, west, south, east), step = request["area"], request.get("grid", [0.25])[0]
     times = pd.to_datetime(stamps)
-    field = xr.DataArray(33.0 - times.hour, {"valid_time": times})
+    field = xr.DataArray(33.0 - times.hour, {"valid_time": times}) / (1000 if name == "cp" else 1)
     if levels := [float(level) for level in request.get("pressure_level", [])]:
-        field = field + xr.DataArray(levels, {"pressure_level": ("pressure_level", levels, {"units": "hPa"})})
+        field = field + xr.DataArray(levels, {"pressure_level": ("pressure_level", levels, {"units": "hPa"})}) / 3
     axes = {"latitude": np.arange(north, south - 0.01, -step), "longitude": np.arange(west, east + 0.01, step)}
     field = field.expand_dims(axes, axis=(-2, -1)).assign_coords(number=0, expver=("valid_time", ["0001"] * len(times)))
     return field.assign_attrs(units=units, GRIB_stepType="accum" if name == "cp" else "instant").to_dataset(name=name)
@@ -145,7 +148,7 @@ def test_hpcml_finds_every_hour_in_what_is_downloaded(experiment, day_start, lea
     days = np.r_[day_numbers("2001-05-01", "2001-05-03"), day_numbers("2001-05-30", "2001-05-31")[lead:]] - lead
     x = PredictorSource(*found_by(experiment, **settings)).read(days)
     assert x.shape == (len(days), 6, 2, 3)
-    expected = [21.5, 24 * 21.5 * 1000, 871.5, 521.5, 33, 33 / 9.80665]
+    expected = [21.5, 24 * 21.5, 21.5 + 850 / 3, 21.5 + 500 / 3, 33, 33 / 9.80665]
     np.testing.assert_allclose(x, np.broadcast_to(np.reshape(expected, (6, 1, 1)), x.shape), rtol=1e-6)
 
 
@@ -351,12 +354,12 @@ def test_icon_with_a_grid_file_and_levels_is_read_by_hpcml(to_grid, tmp_path):
     for name, corners in (("clat", lat), ("clon", [[west, west + 90, 0] for west in (-180, -90, 0, 90)] * 2)):
         mesh[name] = "cell", np.zeros(8), {"units": "radian", "bounds": f"{name}_vertices"}
         mesh[f"{name}_vertices"] = ("cell", "nv"), np.radians(corners)
-    values = np.arange(8.0) + np.array([0, 100])[:, None] + np.array([0, 10])[:, None, None]
+    values = np.arange(8.0) + np.array([280, 250])[:, None] + np.array([0, 10])[:, None, None]
     times = "time", [20010228.25, 20010228.75], {"units": "day as %Y%m%d.%f", "calendar": "proleptic_gregorian"}
     axes = {"time": times, "plev": ("plev", [85000.0, 50000.0], {"units": "Pa"})}
     to_grid(xr.Dataset({"ta": (("time", "plev", "ncells"), values, {"units": "K"})}, axes), mesh=mesh)
     source = PredictorSource([tmp_path / "grid.nc"], Predictors(files="x", variables="ta@500"))
-    expected = np.kron(105 + np.arange(8).reshape(2, 4), np.ones((9, 9)))
+    expected = np.kron(255 + np.arange(8).reshape(2, 4), np.ones((9, 9)))
     np.testing.assert_allclose(source.read(day_numbers("2001-02-28", "2001-02-28"))[0, 0], expected, atol=0.01)
 
 

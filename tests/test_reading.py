@@ -105,6 +105,7 @@ def test_boxes_across_0_and_180_degrees(tmp_path, west, east, expected):
 )
 def test_levels_are_chosen_by_value(tmp_path, name, values, units):
     low = fields(freq="D")
+    low["t"] += 250
     data = xr.concat([low, low + 1], pd.Index(values, name=name))
     data[name].attrs["units"] = units
     found = source(tmp_path, data, variables=["t@500", "t@850"]).read(JUNE)
@@ -143,12 +144,6 @@ def test_360_day_calendar(tmp_path):
     np.testing.assert_allclose(found.read(february_30)[0, 0], data["t"][2], rtol=1e-6)
 
 
-def running_totals(name="tp", sign=1):
-    data = fields(name=name, units="m", start="2001-06-01T01")
-    data[name].values = sign * data[name].values.reshape(4, 24, 3, 4).cumsum(axis=1).reshape(96, 3, 4)
-    return data
-
-
 def at_level(hectopascals, **options):
     return fields(**options).assign_coords(level=hectopascals)
 
@@ -185,8 +180,6 @@ def test_the_last_midnight_of_each_season_may_come_in_its_own_file(tmp_path):
         ([fields(), fields(name="q", lat=(0, 1, 2))], {"variables": ["t", "q"]}, "differ in grid"),
         ([fields(days=100, freq="MS")], {}, "daily values need"),
         ([fields(name="tp", units="m", freq="3h")], {"variables": ["tp"]}, "Download all 24 hours"),
-        ([running_totals()], {"variables": ["tp"]}, "running total"),
-        ([running_totals("e", -1)], {"variables": ["e"]}, "running total"),
         ([fields(name="tp", units="m", freq="D", start="2001-06-01T12")], {"variables": ["tp"]}, "one stamp a day"),
         ([fields(name="tp", units="m", freq="D")], {"variables": ["tp"]}, "one stamp a day"),
         ([fields().assign_coords(time=("time", np.arange(96) * 1e12, {"units": "days since 2000-1-1"}))], {}, "years"),
@@ -321,9 +314,10 @@ def test_the_days_of_a_period(calendar):
     np.testing.assert_array_equal(days.within(period, calendar), every[wanted])
 
 
-def test_era5s_hourly_means_fall_in_the_same_day_whether_or_not_a_file_marks_them(tmp_path):
+def test_era5s_hourly_maxima_fall_in_the_same_day_whether_or_not_a_file_marks_them(tmp_path):
     dataset = fields(name="mx2t", days=3)
-    expected = dataset.mx2t[1:25].mean("time")
+    dataset["mx2t"] += 280
+    expected = dataset.mx2t[1:25].max("time")
     for marks in ({}, {"GRIB_stepType": "max"}):
         found = source(tmp_path, dataset.assign(mx2t=dataset.mx2t.assign_attrs(marks)), variables=["mx2t"])
         np.testing.assert_allclose(found.read(day_numbers("2001-06-01", "2001-06-01"))[0, 0], expected, rtol=1e-6)
@@ -336,13 +330,6 @@ def test_a_packed_and_a_plain_file_of_the_same_hours_merge_also_where_it_is_calm
     packed.t.encoding = {"dtype": "int16", "scale_factor": 0.04, "_FillValue": -32767}
     found = source(tmp_path, plain, packed).read(day_numbers("2001-06-01", "2001-06-04"))
     np.testing.assert_allclose(found[:, 0], plain.t.resample(time="D").mean(), atol=0.02)
-
-
-def test_two_days_of_running_totals_are_refused(tmp_path):
-    dataset = fields(start="2001-06-01 01:00", days=2, name="tp", units="m")
-    dataset.tp.values = dataset.tp.values.reshape(2, 24, 3, 4).cumsum(axis=1).reshape(48, 3, 4)
-    with pytest.raises(InputError, match="running total"):
-        source(tmp_path, dataset, variables=["tp"])
 
 
 def test_a_station_table_with_twin_columns_is_refused_and_daily_readings_may_differ_in_their_hour(tmp_path):

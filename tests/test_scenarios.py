@@ -195,7 +195,7 @@ def test_totals_and_fluxes_of_the_same_weather_are_the_same_inputs(tmp_path, sta
 
 def test_nothing_is_extrapolated_in_silence(moved, winter):
     found = moved.predict(
-        winter.isel(latitude=slice(4)).assign(u10=winter.u10[:, :4].copy(data=winter.u10[:, :4] + 99))
+        winter.isel(latitude=slice(4)).assign(u10=winter.u10[:, :4].copy(data=winter.u10[:, :4] + 35))
     )
     assert "7 of the 35 predictor points lie up to a cell beyond" in found.comment
     assert "u10 100.00%" in found.comment
