@@ -33,9 +33,10 @@ def stage_of(out):
         return "train"
     if not (out / "results.json").exists():
         return "evaluate"
-    if not (out / "figures").exists():
-        return "scenarios"  # with the predictors' importance
-    return "done" if (out / "report.html").exists() else "report"
+    if (out / "figures/index.json").exists():
+        return "done"
+    # The report claims the evaluation's results a second time. The predictors' importance counts with the scenarios.
+    return "report" if (out / "claims/evaluate/2").exists() else "scenarios"
 
 
 def start(line, out):

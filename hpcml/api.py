@@ -14,7 +14,7 @@ from hpcml.cluster.profile import Profile
 from hpcml.cluster.requeue import surviving
 from hpcml.errors import InputError, MemberWarning, UnfinishedError, unknown
 from hpcml.experiment import Experiment, own_code
-from hpcml.experiment.experiment import check_task
+from hpcml.experiment.experiment import check_task, parse_reading
 from hpcml.store import products
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import connect
@@ -122,13 +122,18 @@ class Run:
         climate: str | None = None,
         km: float | None = None,
         draws: int | None = None,
+        units: Mapping[str, str] | None = None,
+        kind: Mapping[str, str] | None = None,
+        totals: Mapping[str, str] | None = None,
+        select: Mapping[str, int | float | str] | None = None,
     ) -> xr.Dataset:
         """Apply a model, by default the one that ranks first, to a dataset or to files.
 
         `variables` maps a predictor to the name that stands for it in the data. `adjust` is "none", "monthly" or
         "anomaly". With `out`, the result is written there, and read as it is used. A ladder makes `draws` fields at
         the rung of `km`, by default the finest, with the models of a `climate`, by default the last. `code` names the
-        files or modules of your own networks.
+        files or modules of your own networks. `units`, `kind`, `totals` and `select` describe the data, as the settings
+        of those names do.
         """
         import xarray as xr
 
@@ -137,6 +142,7 @@ class Run:
         from hpcml.pipeline.progress import Log
 
         stored = self._stored()
+        reading = parse_reading({"units": units, "kind": kind, "totals": totals, "select": select})
         for source in _texts(code):
             own_code.allow(source)
         with tempfile.TemporaryDirectory() as scratch:
@@ -145,7 +151,7 @@ class Run:
                 data = Path(scratch, "dataset")
             paths = find_files(_texts(data))
             path = Path(out or Path(scratch, "predictions.nc")).expanduser()
-            wishes = Wishes(model, variables or {}, adjust, climate, km, draws)
+            wishes = Wishes(model, variables or {}, adjust, climate, km, draws, reading)
             predict(stored, paths, path, wishes, Log().note)
             return xr.open_dataset(path) if out else xr.load_dataset(path)
 

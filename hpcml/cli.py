@@ -159,10 +159,29 @@ def predict(
     draws: Annotated[int | None, typer.Option(help="For a ladder: how many fields to draw.")] = None,
     km: Annotated[float | None, typer.Option(help="For a ladder: the rung to end at.", show_default="finest")] = None,
     climate: Annotated[str | None, typer.Option(help="For a ladder: whose models to use.", show_default="last")] = None,
+    select: Annotated[
+        list[str] | None, typer.Option(metavar="DIMENSION=VALUE", help="Choose an ensemble member or forecast step.")
+    ] = None,
+    units: Annotated[
+        list[str] | None, typer.Option(metavar="PREDICTOR=UNITS", help="Replace units that are absent or wrong.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(metavar="PREDICTOR=KIND", help="Whether it is rain or other.")
+    ] = None,
+    totals: Annotated[
+        list[str] | None, typer.Option(metavar="PREDICTOR=HOW", help="step, since-midnight or since-start.")
+    ] = None,
 ) -> None:
     """Apply a finished run to new files."""
     others: dict[str, Any] = {"code": code or (), "draws": draws, "km": km, "climate": climate}
-    api.open_run(run).predict(files, model, variables=_mapping(mapped, "tcw=prw"), adjust=adjust, out=out, **others)
+    others |= {
+        "variables": _mapping(mapped, "--map tcw=prw"),
+        "units": _mapping(units, "--units tas=degC"),
+        "kind": _mapping(kind, "--kind RW=rain"),
+        "totals": _mapping(totals, "--totals tp=step"),
+        "select": parse_assignments(map("=".join, _mapping(select, "--select number=3").items())),
+    }
+    api.open_run(run).predict(files, model, adjust=adjust, out=out, **others)
     print(f"Wrote {out}")
 
 
@@ -192,7 +211,7 @@ def budget(
     if against and len(files) > 1:  # the shell would have spilled the control's files into this run
         raise InputError("with --against, give each run as one file or as a pattern in quotes, like 'warm/*.nc'.")
     how: dict[str, Any] = {"bottom": bottom, "top": top, "skip": skip, "edges": edges or None, "periodic": periodic}
-    result = budget(files, against or (), out=out, variables=_mapping(mapped, "theta=th"), **how)
+    result = budget(files, against or (), out=out, variables=_mapping(mapped, "--map theta=th"), **how)
     print(f"{summary(result)}\n\nWrote {out} and {out.with_suffix('.png')}")
 
 
@@ -250,8 +269,8 @@ def doctor(profile: ProfileFile = None) -> None:
 def _mapping(texts: list[str] | None, example: str) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts or ()]
     if not all(name for _, _, name in pairs):
-        raise InputError(f"--map: write what is wanted and its name in the files, as in --map {example}.")
-    return {own: name for own, _, name in pairs}
+        raise InputError(f"{example.split()[0]} takes a name and a value, as in {example}.")
+    return {key: value for key, _, value in pairs}
 
 
 def _run(

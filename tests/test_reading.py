@@ -332,7 +332,8 @@ def test_a_packed_and_a_plain_file_of_the_same_hours_merge_also_where_it_is_calm
     np.testing.assert_allclose(found[:, 0], plain.t.resample(time="D").mean(), atol=0.02)
 
 
-def test_a_station_table_with_twin_columns_is_refused_and_daily_readings_may_differ_in_their_hour(tmp_path):
+def test_daily_readings_may_differ_in_their_hour(tmp_path):
+    from hpcml.data.daily import find_variables
     from hpcml.data.netcdf import open_file
 
     rows = [f"2001-06-0{day} 0{hour}:00,s{hour},{hour},1,{day}" for day in (1, 2) for hour in (6, 7)]
@@ -340,5 +341,5 @@ def test_a_station_table_with_twin_columns_is_refused_and_daily_readings_may_dif
     with open_file(tmp_path / "a.csv") as table:
         assert table.pr.values.tolist() == [[1, 1], [2, 2]]
     (tmp_path / "b.csv").write_text("\n".join(["date,station,lat,lon,t (max),t (min)", *(f"{r},0" for r in rows)]))
-    with pytest.raises(InputError, match="two columns are named 't'"), open_file(tmp_path / "b.csv"):
-        pass
+    with pytest.raises(InputError, match="two columns are named 't'"):
+        find_variables([tmp_path / "b.csv"], ["t"], None)

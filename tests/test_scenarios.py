@@ -169,6 +169,34 @@ def test_files_that_do_not_fit_are_refused_by_name(moved, winter, change, messag
         moved.predict(change(winter))
 
 
+def test_units_and_a_member_can_be_stated_for_predictions_and_scenarios(data, run, moved, winter, tmp_path):
+    odd = winter.assign(msl=(winter.msl / 100).assign_attrs(units="Pa"))
+    xr.concat([odd * 1.01, odd], "number", combine_attrs="drop_conflicts").assign_coords(number=[1, 2]).to_netcdf(
+        file := tmp_path / "odd.nc"
+    )
+    line, expected = (
+        ["predict", moved.path, file, "--model=ridge", "--out", tmp_path / "p.nc"],
+        moved.predict(winter, "ridge"),
+    )
+    assert "number = 1" in command(*line, status=2).stderr
+    assert "hPa" in command(*line, "--select=number=2", status=2).stderr
+    command(*line, "--select=number=2", "--units=msl=hPa")
+    np.testing.assert_allclose(xr.load_dataset(tmp_path / "p.nc").tmax, expected.tmax, atol=1e-3)
+
+    stated = {"files": str(file), "adjust": "none", "units": {"msl": "hPa"}, "select": {"number": 2}}
+    experiment = Experiment.load(data / "demo.toml", FIELDS | {"scenarios.odd": stated})
+    found = hpcml.run(experiment, shutil.copytree(run.path, tmp_path / "run")).scenario("odd", "ridge")
+    np.testing.assert_allclose(found.tmax, expected.tmax, atol=1e-3)
+
+
+def test_hourly_maxima_are_not_given_to_a_run_that_may_have_averaged_them(tmp_path):
+    described = source(tmp_path, (fields(name="mx2t") + 280), variables=["mx2t"]).describe()
+    described["channels"][0]["statistic"] = "mean"
+    given = [tmp_path / "0.nc"], described | {"recipe": {}}, Predictors(files="unused", variables="mx2t"), {}
+    with pytest.raises(InputError, match="may have taken the mean"):
+        ForeignSource(*given)
+
+
 def test_time_bounds_and_odd_attributes_of_a_dataset_change_nothing(moved, winter):
     start = winter.valid_time.values
     noon = winter.assign_coords(valid_time=("valid_time", start + np.timedelta64(12, "h"), {"bounds": "bounds"}))

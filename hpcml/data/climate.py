@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from hpcml.data import names, static, units
 from hpcml.data.adjustment import Sums, monthly_sums
@@ -11,7 +10,7 @@ from hpcml.data.predictors import transformed
 from hpcml.data.schema import Schema
 from hpcml.data.shards import Shards
 from hpcml.data.tally import Tally
-from hpcml.errors import InputError
+from hpcml.store.arrays import read_arrays
 
 FILE = "climate.safetensors"
 
@@ -29,9 +28,7 @@ class Climate:
 
     @cached_property
     def stored(self) -> dict[str, np.ndarray]:
-        if not (self.schema.folder / FILE).exists():
-            raise InputError(f"{self.schema.folder / FILE} is missing. Delete scores.csv, and run 'hpcml evaluate'.")
-        return load_file(self.schema.folder / FILE)
+        return read_arrays(self.schema.folder / FILE)
 
     @property
     def months(self) -> list[int]:

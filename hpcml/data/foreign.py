@@ -82,6 +82,8 @@ class ForeignSource:
         for name, variable in self.variables.items():
             with formats.keeping_open():
                 gaps.check_valid(self._moved[name].read, variable, self._always_missing(name))
+            if "reader" not in description.get("recipe", {"reader": None}):
+                self._check_not_averaged(variable)
             if variable.steps_a_day == self.steps and (statistic := section.statistic.get(name)) in ("min", "max"):
                 self.notes.append(f"'{name}' has one value for each step, which is taken as its {statistic}.")
 
@@ -98,6 +100,14 @@ class ForeignSource:
                 self.notes.append(note)
         joined = np.stack([*found.values(), *self.indices(found)], axis=1)
         return joined.reshape(*joined.shape[:2], -1, self.grid.shape[1])
+
+    def _check_not_averaged(self, variable: DailyVariable) -> None:
+        """Shards whose recipe names no reader hold the means of hourly extremes."""
+        if variable.statistic in ("min", "max") and self.channels[variable.name]["statistic"] == "mean":
+            raise InputError(
+                f"'{variable.name}' gets the daily {variable.statistic}imum, and the version of hpcml that trained this "
+                "run may have taken the mean. Use 'hpcml run' on it once, which checks that."
+            )
 
     def _always_missing(self, name: str) -> np.ndarray | None:
         return gaps.from_text(self.channels[name].get("always_missing"), self.grid.shape)

@@ -16,6 +16,7 @@ from hpcml.experiment import defaults, own_code, periods, variants
 from hpcml.experiment.sections import (
     ModelTable,
     Predictors,
+    Reading,
     Report,
     Scenario,
     Section,
@@ -233,6 +234,13 @@ def check_task(task: Any) -> str:
     if not isinstance(task, str) or task not in MODELS:
         raise InputError(unknown("task", str(task), MODELS))
     return task
+
+
+def parse_reading(tables: Mapping[str, Any]) -> Reading:
+    try:
+        return Reading.model_validate({key: table for key, table in tables.items() if table})
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from hpcml.data.adjustment import LEAST_SHARED, Adjustment
 from hpcml.data.climate import Climate
 from hpcml.data.foreign import ForeignDays, ForeignSource
 from hpcml.errors import InputError, unknown
+from hpcml.experiment.sections import Reading
 from hpcml.pipeline import applying
 from hpcml.pipeline.trained import Trained
 from hpcml.store.products import is_written_by_hpcml
@@ -32,6 +33,7 @@ class Wishes(NamedTuple):
     climate: str | None
     km: float | None
     draws: int | None
+    reading: Reading
 
 
 def predict(stored: Stored, paths: list[Path], out: Path, wishes: Wishes, note: Callable[[str], None]) -> None:
@@ -56,6 +58,8 @@ def _of_rungs(stored: Stored, paths: list[Path], name: str, wishes: Wishes, note
 
     if wishes.adjust != "none":
         raise InputError("a ladder takes its rain as it is, and has no adjustment.")
+    if stated := wishes.reading.model_dump():
+        raise InputError(f"a ladder takes no '{next(iter(stated))}'.")
     return predicting.predict(stored, paths, name, wishes.renamed, wishes.climate, wishes.km, wishes.draws, notes)
 
 
@@ -63,7 +67,7 @@ def _of_days(stored: Stored, paths: list[Path], name: str, wishes: Wishes, notes
     if (wishes.climate, wishes.km, wishes.draws) != (None, None, None):
         raise InputError("only a ladder takes a climate, a spacing or a number of draws.")
     trained, climate, method = Trained(stored), Climate(stored.schema), wishes.adjust
-    files = ForeignSource(paths, stored.schema.manifest, stored.predictors, wishes.renamed)
+    files = ForeignSource(paths, stored.schema.manifest, stored.predictors, wishes.renamed, wishes.reading)
     source = ForeignDays(files, climate.months_for(method), stored.schema.manifest.get("lead", 0))
     adjust = None if method == "none" else _adjustment(method, source, climate)
     as_dataset, gaps, outside = trained.task.writer(stored, name), Counter[str](), []

@@ -123,7 +123,8 @@ class Scenario:
         with naming(f"scenarios.{self.key}"):
             if not self.inputs.paths:
                 raise InputError(f"its files are gone: {', '.join(self.section.files)}. Restore them, and run again.")
-            files = ForeignSource(list(self.inputs.paths), description, experiment.predictors, self.section.variables)
+            paths, section = list(self.inputs.paths), self.section
+            files = ForeignSource(paths, description, experiment.predictors, section.variables, section)
             source = ForeignDays(files, months, experiment.target.lead_days)
             known = days.within(experiment.split.train + experiment.split.test, files.calendar)
             wanted = np.intersect1d(known, days.within(self.reference, files.calendar))

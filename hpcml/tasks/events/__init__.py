@@ -40,8 +40,10 @@ class Events(DailyTask):
         from hpcml.tasks.events import labels
 
         assert isinstance(experiment.target, EventsTarget)
-        source = labels.CatalogueLabels if experiment.target.catalogue else labels.ThresholdLabels
-        return source(experiment.target, paths, experiment.predictors.day_start, predictors.calendar)
+        given = experiment.target, paths, experiment.predictors.day_start, predictors.calendar
+        if experiment.target.catalogue:
+            return labels.CatalogueLabels(*given, experiment.split)
+        return labels.ThresholdLabels(*given)
 
     def check_learnable(self, y: Tally) -> str | None:
         return None if y.low < y.high else "every day is an event" if y.low else "no day is an event"

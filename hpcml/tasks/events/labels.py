@@ -65,7 +65,7 @@ class Thresholds:
     ) -> None:
         self._conditions, self._periods = target.conditions, periods
         names = list(dict.fromkeys(condition.name for condition in self._conditions))
-        self._variables = open_variables(paths, names, target, day_start, periods)
+        self._variables = open_variables(paths, names, target, day_start, periods, calendar)
         first = self._variables[names[0]]
         if first.calendar != calendar:
             raise InputError(f"{paths[0]} has the calendar {first.calendar}, and the predictors {calendar}.")

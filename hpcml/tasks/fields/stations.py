@@ -26,7 +26,8 @@ def open_file(experiment: Experiment, variables: list[Variable], calendar: str) 
     section = experiment.stations
     assert section
     names = section.variables or {variable.name: variable.name for variable in variables}
-    found = open_variables(find_files(section.files), list(names.values()), section, experiment.predictors.day_start)
+    day_start = experiment.predictors.day_start
+    found = open_variables(find_files(section.files), list(names.values()), section, day_start, 1, calendar)
     for variable in (variable for variable in variables if variable.name in names):
         source = found[names[variable.name]]
         where = f"stations: '{source.name}' in {source.layouts[0].path}"
