@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from hpcml.pipeline.placement import count_gpus
 from hpcml.plots.panels import BLUE, ORANGE
+from hpcml.workers.placement import count_gpus
 
 PARTS = ("training", "ranks", "scoring", "preprocessing", "size", "indices")
 DOCS = Path(__file__).parents[1] / "docs"

@@ -13,9 +13,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from hpcml import Experiment
-from hpcml.data.rung_shards import StepShards
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.tasks import TASKS
+from hpcml.tasks.ladder.data.shards import StepShards
 from hpcml.training import devices
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

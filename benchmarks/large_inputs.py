@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 import hpcml
+from hpcml.chunks import spans
 from hpcml.data.synthetic import smooth_noise
-from hpcml.pieces import spans
 
 FIRST_YEAR = 1801  # so that 420 years stay within pandas' dates
 SUMMER, ALL_YEAR = [5, 6, 7, 8], list(range(1, 13))

@@ -24,9 +24,9 @@ from statistics import median
 import torch
 
 import hpcml
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.models.table import MODELS
-from hpcml.pipeline.fitting import processor
+from hpcml.pipeline.members.fitting import processor
 from hpcml.tasks import TASKS
 from hpcml.tasks.events import demo as events
 from hpcml.tasks.fields import demo as fields

@@ -24,12 +24,12 @@ from safetensors.torch import load_file
 import hpcml
 from benchmarks import large_inputs
 from benchmarks.size import table
-from hpcml.data import blocks
-from hpcml.data.shards import Shards
+from hpcml.data.shards import blocks
+from hpcml.data.shards.reader import Shards
 from hpcml.models.resnet import resnet
 from hpcml.models.small import lenet
 from hpcml.store import atomic
-from hpcml.tasks.ensembles import member_seed
+from hpcml.tasks.common.ensembles import member_seed
 from hpcml.verify import bootstrap, events, fields
 
 ROUNDS, MEMBERS = 3, 5

@@ -15,7 +15,7 @@ from statistics import median
 
 import hpcml
 from benchmarks import large_inputs
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 
 # Memory does not depend on the steps, and each of a member's first five costs a pass over its validation days.
 TRAINING = {

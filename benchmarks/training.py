@@ -24,18 +24,18 @@ import torch
 
 import hpcml
 from benchmarks import baselines
-from hpcml.pipeline import child
-from hpcml.pipeline.fitting import processor
-from hpcml.pipeline.member import members_of
-from hpcml.pipeline.placement import Resources, count_gpus
-from hpcml.pipeline.plan import plan
-from hpcml.pipeline.progress import Progress
-from hpcml.pipeline.worker import Seat
+from hpcml.pipeline.launch import child
+from hpcml.pipeline.members.fitting import processor
+from hpcml.pipeline.members.member import members_of
+from hpcml.pipeline.planning import make_plan
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.events import demo as events
 from hpcml.tasks.fields import demo as fields
 from hpcml.tasks.ladder import demo as ladder
 from hpcml.tasks.storms import demo as storms
+from hpcml.workers.placement import Resources, count_gpus
+from hpcml.workers.progress import Progress
+from hpcml.workers.worker import Seat
 
 IS_ON_GPU = count_gpus() > 0
 # Synthetic data, each with a training and a test period. On a CPU, slow networks get few days, so that they pass
@@ -123,7 +123,7 @@ class Case:
         started = time.perf_counter()
         if style == "hpcml":
             shutil.rmtree(self.folder / "members", ignore_errors=True)
-            job = plan(self.experiment, RunFolder(self.folder), False, 1)[0]
+            job = make_plan(self.experiment, RunFolder(self.folder), False, 1)[0]
             child.work_on_gpu(members_of(job), Seat(Progress(), resources=Resources(gpu=0)))
             assert all(member.is_done() for member in members_of(job))
         else:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hpcml.api import Experiment, InputError, Run, inspect, open_run, run, submit
     from hpcml.cluster.tasks import MemberTask
-    from hpcml.pipeline.budget import budget
+    from hpcml.energy_budget.comparison import budget
 
 __version__ = "0.4.0"
 __all__ = ["Experiment", "InputError", "MemberTask", "Run", "budget", "inspect", "open_run", "run", "submit"]
 
-_HOMES = {"MemberTask": "hpcml.cluster.tasks", "budget": "hpcml.pipeline.budget"}
+_HOMES = {"MemberTask": "hpcml.cluster.tasks", "budget": "hpcml.energy_budget.comparison"}
 
 
 def __getattr__(name: str) -> Any:

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
     from hpcml.cluster.doctor import Finding
     from hpcml.cluster.status import Status
-    from hpcml.data.survey import Survey
-    from hpcml.tasks.stored import Stored
+    from hpcml.data.series.inspection import Inspection
+    from hpcml.tasks.common.results import StoredRun
 
 STAGES = ("preprocess", "train", "evaluate", "report")
 
@@ -137,9 +137,9 @@ class Run:
         """
         import xarray as xr
 
-        from hpcml.data.netcdf import find_files, save_for_reading
-        from hpcml.pipeline.predict import Wishes, predict
-        from hpcml.pipeline.progress import Log
+        from hpcml.data.files.netcdf import find_files, save_for_reading
+        from hpcml.pipeline.apply.predict import PredictOptions, predict
+        from hpcml.workers.progress import Log
 
         stored = self._stored()
         reading = parse_reading({"units": units, "kind": kind, "totals": totals, "select": select})
@@ -151,14 +151,14 @@ class Run:
                 data = Path(scratch, "dataset")
             paths = find_files(_texts(data))
             path = Path(out or Path(scratch, "predictions.nc")).expanduser()
-            wishes = Wishes(model, variables or {}, adjust, climate, km, draws, reading)
-            predict(stored, paths, path, wishes, Log().note)
+            options = PredictOptions(model, variables or {}, adjust, climate, km, draws, reading)
+            predict(stored, paths, path, options, Log().note)
             return xr.open_dataset(path) if out else xr.load_dataset(path)
 
-    def _stored(self) -> Stored:
-        from hpcml.tasks.stored import Stored
+    def _stored(self) -> StoredRun:
+        from hpcml.tasks.common.results import StoredRun
 
-        return Stored(self._folder)
+        return StoredRun(self._folder)
 
 
 @faults.explained()
@@ -179,7 +179,7 @@ def run(
     stages = [stages] if isinstance(stages, str) else stages
     _check_stages(stages)
     experiment = _loaded(experiment, code)
-    from hpcml.pipeline.stages import execute
+    from hpcml.pipeline.execution import execute
 
     folder = RunFolder.at(out, experiment.name)
     failures = execute(experiment, folder, stages, force)
@@ -249,10 +249,10 @@ def open_run(path: str | Path) -> Run:
 
 
 @faults.explained()
-def inspect(files: str | Path | Sequence[str | Path]) -> Survey:
+def inspect(files: str | Path | Sequence[str | Path]) -> Inspection:
     """What hpcml sees in data files, taken together. Print it."""
-    from hpcml.data.netcdf import find_files
-    from hpcml.data.survey import survey
+    from hpcml.data.files.netcdf import find_files
+    from hpcml.data.series.inspection import survey
 
     return survey(find_files(_texts(files)))
 
@@ -274,8 +274,8 @@ def bench(
     figure: Path | None = None,
 ) -> str:
     """A table of training throughput in each placement, and the best. With a `figure`, a point of its sweep."""
-    from hpcml.pipeline import measurements
-    from hpcml.pipeline.bench import measure, measure_demo
+    from hpcml.bench import measurements
+    from hpcml.bench.placements import measure, measure_demo
 
     folder = RunFolder.at(out, experiment.name) if experiment else None
     own = measurements.file_of(folder) if folder else None

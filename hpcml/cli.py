@@ -206,7 +206,7 @@ def budget(
     periodic: Annotated[str, typer.Option(metavar="AXES", help="auto, xy, x, y or none.")] = "auto",
 ) -> None:
     """Work out a simulation's spectral energy budget, and how it differs between runs."""
-    from hpcml.pipeline.budget import budget, summary
+    from hpcml.energy_budget.comparison import budget, summary
 
     if against and len(files) > 1:  # the shell would have spilled the control's files into this run
         raise InputError("with --against, give each run as one file or as a pattern in quotes, like 'warm/*.nc'.")

@@ -43,7 +43,7 @@ class QueuedJob:
 
 
 @dataclass(frozen=True)
-class Step:
+class JobStep:
     """Where a process runs in Slurm."""
 
     cluster: str
@@ -53,7 +53,7 @@ class Step:
     user: int
 
     @classmethod
-    def current(cls) -> "Step | None":
+    def current(cls) -> "JobStep | None":
         environment = os.environ
         if not (job := environment.get("SLURM_JOB_ID")):
             return None
@@ -81,7 +81,7 @@ class Step:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_over(step: Step, _period: int) -> bool:
+def _is_over(step: JobStep, _period: int) -> bool:
     try:
         is_hidden = "jobs" in configuration()["PrivateData"] and step.user != os.getuid()
         if step.cluster != cluster_name() or is_hidden:

@@ -1,6 +1,6 @@
 """ERA5's variables: from the name in its NetCDF files to the name in a request."""
 
-from hpcml.data import names
+from hpcml.data.quantities import names
 from hpcml.errors import InputError, unknown
 
 LEVELS = (1, 2, 3, 5, 7, 10, 20, 30, 50, 70, *range(100, 250, 25), *range(250, 750, 50), *range(750, 1001, 25))

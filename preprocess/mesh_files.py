@@ -10,7 +10,8 @@ import cftime
 import numpy as np
 import xarray as xr
 
-from hpcml.data import days, netcdf
+from hpcml.data import days
+from hpcml.data.files import netcdf
 from hpcml.errors import InputError
 
 TIME_UNITS = "seconds since 1970-01-01"

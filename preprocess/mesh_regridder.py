@@ -9,7 +9,7 @@ import xarray as xr
 from mesh_files import opened
 from scipy import sparse
 
-from hpcml.data import regrid
+from hpcml.data.grids import regrid
 from hpcml.errors import InputError
 
 LEAST_COVER = 0.5  # of a grid cell, by mesh cells that have values

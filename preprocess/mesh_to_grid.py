@@ -16,7 +16,7 @@ import xarray as xr
 from mesh_files import TIME_UNITS, opened
 from mesh_regridder import Regridder
 
-from hpcml.data import output
+from hpcml.data.files import output
 from hpcml.errors import InputError, unknown
 from hpcml.experiment.sections import Region
 

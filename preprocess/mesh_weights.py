@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from hpcml.data.regrid import Grid
+from hpcml.data.grids.regrid import Grid
 
 _LONGEST_SEGMENT = 0.25  # an edge is a great circle, and is followed in straight pieces
 _PAIRS_AT_ONCE = 2**19

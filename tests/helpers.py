@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 from safetensors.numpy import load_file
 
-from hpcml.data.predictors import PredictorSource
+from hpcml.data.predictors.source import PredictorSource
 from hpcml.experiment.sections import Predictors
 
 ROOT = Path(__file__).parents[1]

@@ -9,9 +9,9 @@ from test_formats import write_grib
 
 from hpcml import InputError
 from hpcml.data import days
-from hpcml.data.daily import open_variables
-from hpcml.data.foreign import ForeignSource
-from hpcml.experiment.sections import Fields, Predictors, Scenario, Stations
+from hpcml.data.predictors.new_files import NewFiles
+from hpcml.data.series.daily import open_variables
+from hpcml.experiment.sections import GriddedInput, Predictors, Scenario, Stations
 
 JUNE = day_numbers("2001-06-01", "2001-06-04")
 
@@ -70,9 +70,9 @@ def test_a_daily_target_pairs_by_date(tmp_path, given, wanted, expected):
     data = fields(freq="D").assign_coords(time=time)
     data.t.values[:] = (100 * time.month + time.day)[:, None, None]
     data.to_netcdf(tmp_path / "a.nc")
-    found = open_variables([tmp_path / "a.nc"], ["t"], Fields(), 0, calendar=wanted)["t"]
+    found = open_variables([tmp_path / "a.nc"], ["t"], GriddedInput(), 0, calendar=wanted)["t"]
     np.testing.assert_array_equal(found.read(days.within([("2004-02-28", "2004-03-01")], wanted))[:, 0, 0], expected)
-    assert open_variables([tmp_path / "a.nc"], ["t"], Fields(), 0, calendar="360_day")["t"].calendar == given
+    assert open_variables([tmp_path / "a.nc"], ["t"], GriddedInput(), 0, calendar="360_day")["t"].calendar == given
 
 
 @pytest.mark.parametrize(("level", "units"), [(85000.00000001, "Pa"), (84999.9, "Pascals"), (85.0002, "kPa")])
@@ -109,7 +109,7 @@ def test_a_member_is_chosen(tmp_path, name, entries, chosen):
     section = Predictors(files="unused", variables="t", **settings)
     other = Scenario(files="unused", select={name: entries[0] if entries else 0})
     for reading, values in ((None, expected), (other, expected - 2)):
-        new = ForeignSource([tmp_path / "0.nc"], found.describe(), section, {}, reading)
+        new = NewFiles([tmp_path / "0.nc"], found.describe(), section, {}, reading)
         np.testing.assert_allclose(new.read(JUNE)[:, 0], values, rtol=1e-6)
 
 
@@ -135,11 +135,11 @@ def test_a_forecast_step_is_chosen_in_grib(tmp_path, steps):
         for step in steps
     ]
     write_grib(path := tmp_path / "forecasts.grib", messages)
-    found = open_variables([path], ["t2m"], Fields(select={"step": 24}), 0)["t2m"].read(JUNE)
+    found = open_variables([path], ["t2m"], GriddedInput(select={"step": 24}), 0)["t2m"].read(JUNE)
     np.testing.assert_array_equal(found[:, 0, 0], [np.nan, 275, 276, 277])
     if 48 in steps:
         with pytest.raises(InputError, match="one of 24, 48 hours"):
-            open_variables([path], ["t2m"], Fields(), 0)
+            open_variables([path], ["t2m"], GriddedInput(), 0)
 
 
 def test_keys_that_nobody_set_stay_out_of_fingerprints():

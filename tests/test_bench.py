@@ -11,14 +11,15 @@ from torch import nn
 
 import hpcml
 from hpcml import Experiment, InputError, api
+from hpcml.bench import measurements, timing
 from hpcml.cluster.estimate import estimate
-from hpcml.pipeline import measurements, placement
-from hpcml.pipeline.plan import preview
+from hpcml.pipeline.planning import preview
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.events.objective import CrossEntropy
-from hpcml.training import devices, timing
+from hpcml.training import devices
 from hpcml.training.loop import Phase, Trainer, Update
 from hpcml.training.replicas import Replicas
+from hpcml.workers import placement
 
 LENET = {"train.models": ["lenet", "tree"], "train.members": 6, "models.lenet.steps": 90_000}
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from hpcml.energy_budget.comparison import budget, summary
 from hpcml.errors import InputError
 from hpcml.physics import budget as physics
 from hpcml.physics.bands import Bands
 from hpcml.physics.budget import Levels, State
-from hpcml.pipeline.budget import budget, summary
 
 G, R, CP = 9.80665, 287.047, 1004.666
 HEIGHTS = Levels(np.array([500.0, 1000, 1700, 2500]), False)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hpcml import InputError
-from hpcml.data.catalogue import Catalogue
+from hpcml.data.tables.catalogue import Catalogue
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.sections import Split
 from hpcml.experiment.targets import EventsTarget

@@ -20,11 +20,11 @@ from hpcml import Experiment, InputError, scheduler
 from hpcml.cluster import doctor, requeue
 from hpcml.cluster.profile import Profile, minutes
 from hpcml.cluster.requests import waves
-from hpcml.pipeline import placement
-from hpcml.pipeline.member import members_of
-from hpcml.pipeline.plan import preview
-from hpcml.pipeline.units import Stage, stages_of
+from hpcml.pipeline.members.member import members_of
+from hpcml.pipeline.planning import preview
+from hpcml.pipeline.stages import Stage, stages_of
 from hpcml.store.folder import RunFolder
+from hpcml.workers import placement
 
 NETWORKS = ["logreg", "simple", "lenet", "cifar", "alexnet", "allcnn", "resnet", "densenet", "googlenet"]
 STUDY = {"train.models": [*NETWORKS, "tree"], "train.members": 20, "train.solver": "paper", "models": {}}
@@ -164,7 +164,7 @@ def test_status_names_each_state_without_torch(own_run):
 
 def test_a_job_that_saves_nothing_is_not_requeued_for_ever(own_run):
     def is_fruitless(restarts):
-        return requeue._is_fruitless(scheduler.Step("local", "1", restarts, 0, 0), RunFolder(own_run))
+        return requeue._is_fruitless(scheduler.JobStep("local", "1", restarts, 0, 0), RunFolder(own_run))
 
     assert [is_fruitless(restarts) for restarts in range(4)] == [False, False, False, True]
     (own_run / "members/lenet/0/checkpoint.pt").touch()

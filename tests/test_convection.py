@@ -4,8 +4,8 @@ from metpy import calc
 from metpy.units import units
 
 from hpcml import InputError
-from hpcml.data.indices import UNITS, Indices
-from hpcml.data.units import conversion
+from hpcml.data.predictors.indices import UNITS, Indices
+from hpcml.data.quantities.units import conversion
 from hpcml.physics import convection
 
 LEVELS = np.arange(1000, 99, -25.0)

@@ -11,7 +11,7 @@ from helpers import ROOT, TREES, assert_same_arrays, command, damage, files_belo
 
 import hpcml
 from hpcml import Experiment, InputError
-from hpcml.data import output
+from hpcml.data.files import output
 from hpcml.store.claims import Claim
 
 WAYS = ["zeroed", "truncated", "emptied", "deleted"]

@@ -18,7 +18,7 @@ from hpcml.models.table import MODELS
         sections.Scenario,
         sections.Report,
         ladder.Rung,
-        ladder.Climate,
+        ladder.ClimateTable,
         *targets.TARGETS.values(),
     ],
 )

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from hpcml.models.resnet import resnet
-from hpcml.training import devices, fast_layers, winograd
+from hpcml.training import devices
+from hpcml.training.fast import layers, winograd
 
 
 def assert_same_with_gradients(found, expected, inputs, tolerance):
@@ -81,14 +82,14 @@ def test_winograd_is_a_convolution_without_avx512_and_with_nowhere_to_cache():
 )
 def test_other_convolutions_are_left_to_torch(options):
     layer = nn.Conv2d(32, 32, **{"kernel_size": 3, "padding": 1} | options)
-    fast_layers.substitute(layer)
+    layers.substitute(layer)
     assert type(layer) is nn.Conv2d
 
 
 @pytest.mark.parametrize("x", [torch.zeros(16, 63, 32, 32), torch.zeros(16, 64, 32, 32).double()])
 def test_an_input_that_does_not_fit_gets_the_error_of_torch(x):
     layer = nn.Conv2d(64, 64, 3)
-    fast_layers.substitute(layer)
+    layers.substitute(layer)
     with pytest.raises(RuntimeError, match=r"expected|should be the same"):
         layer(x)
 
@@ -107,7 +108,7 @@ def test_an_input_that_does_not_fit_gets_the_error_of_torch(x):
 def test_a_replacement_has_the_values_and_gradients_of_its_layer(layer, shapes):
     torch.manual_seed(0)
     fast, inputs = copy.deepcopy(layer), [torch.randn(shape, requires_grad=True) for shape in shapes]
-    fast_layers.substitute(fast)
+    layers.substitute(fast)
     assert type(fast) is not type(layer)
     assert fast.state_dict().keys() == layer.state_dict().keys()
     learned = [[*inputs, *own.parameters()] for own in (fast, layer)]
@@ -116,7 +117,7 @@ def test_a_replacement_has_the_values_and_gradients_of_its_layer(layer, shapes):
 
 def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed():
     layer, x = nn.Dropout(0.3), torch.ones(50, 9, 31, 33).contiguous(memory_format=torch.channels_last)
-    fast_layers.substitute(layer)
+    layers.substitute(layer)
     torch.manual_seed(0)
     first, second = layer(x), layer(x)
     assert float((first == 0).float().mean()) == pytest.approx(0.3, abs=0.003)

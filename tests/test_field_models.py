@@ -11,8 +11,8 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 
 from hpcml.models import cgan, forest, heads, linear, ridge
-from hpcml.models.exits import Interpolate
 from hpcml.models.geometry import Geometry
+from hpcml.models.output_layers import Interpolate
 from hpcml.models.table import MODELS
 
 ROWS = MODELS["fields"]

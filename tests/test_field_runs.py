@@ -13,7 +13,6 @@ from helpers import ROOT, assert_same_arrays, stored, weights
 
 import hpcml
 from hpcml import Experiment, InputError, api
-from hpcml.data import shards
 from hpcml.tasks.fields import demo, forecasts
 
 TEMPERATURES = ["tmin", "tmean", "tmax"]
@@ -95,7 +94,7 @@ def test_draws_restore_the_extremes_and_dry_days_that_a_mean_erases(rain):
 
 def test_the_size_of_the_pieces_changes_no_result(data, rain, tmp_path, monkeypatch):
     monkeypatch.setattr(forecasts, "VALUES_A_PIECE", 45 * 117 * 100)
-    monkeypatch.setattr(shards, "BYTES_A_PIECE", 50_000)
+    monkeypatch.setattr("hpcml.data.shards.reader.BYTES_A_PIECE", 50_000)
     (shutil.copytree(rain.path, tmp_path / "run") / "results.json").unlink()
     again = hpcml.run(Experiment.load(data / "demo.toml", QUICK | RAIN), tmp_path / "run", stages=["evaluate"])
     pd.testing.assert_frame_equal(again.scores(), rain.scores(), atol=1e-6)

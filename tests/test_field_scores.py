@@ -5,7 +5,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcml.tasks.means import mean_of
+from hpcml.tasks.common.forecast import mean_of
 from hpcml.verify import bootstrap
 from hpcml.verify.fields import Scorer, fair_crps, violations
 

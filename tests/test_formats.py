@@ -18,17 +18,17 @@ from typer.testing import CliRunner
 
 import hpcml
 from hpcml import InputError, cli
-from hpcml.data import formats, netcdf
-from hpcml.data.daily import find_variables, open_variables
-from hpcml.data.formats import inflating
-from hpcml.experiment.sections import Fields
+from hpcml.data.files import formats, netcdf
+from hpcml.data.files.formats import inflating
+from hpcml.data.series.daily import find_variables, open_variables
+from hpcml.experiment.sections import GriddedInput
 from hpcml.store.inputs import InputFiles
 
 JUNE = day_numbers("2001-06-01", "2001-06-04")
 
 
 def daily(path, name, **settings):
-    return open_variables(netcdf.find_files([str(path)]), [name], Fields(**settings), 0)[name]
+    return open_variables(netcdf.find_files([str(path)]), [name], GriddedInput(**settings), 0)[name]
 
 
 def by_position(values, lat, lon):
@@ -313,7 +313,7 @@ def test_chunks_unpack_as_in_the_netcdf_library(tmp_path_factory, chunk, dtype, 
 def test_a_file_is_opened_again_only_to_drop_its_chunks(tmp_path, monkeypatch, most_bytes, openings):
     data = fields(freq="D").assign(u=lambda own: own.t + 1)
     data.to_netcdf(tmp_path / "a.nc", encoding={name: {"zlib": True} for name in data})
-    found = open_variables([tmp_path / "a.nc"], ["t", "u"], Fields(), 0)
+    found = open_variables([tmp_path / "a.nc"], ["t", "u"], GriddedInput(), 0)
     monkeypatch.setattr(formats, "_MOST_BYTES_KEPT", most_bytes)
     monkeypatch.setattr(formats, "_open", opener := Mock(wraps=formats._open))
     with formats.keeping_open():

@@ -15,9 +15,9 @@ from helpers import ROOT, day_numbers
 from scipy.spatial import KDTree, SphericalVoronoi
 
 from hpcml import Experiment, InputError, api
-from hpcml.data import netcdf
-from hpcml.data.predictors import PredictorSource
-from hpcml.data.regrid import Grid
+from hpcml.data.files import netcdf
+from hpcml.data.grids.regrid import Grid
+from hpcml.data.predictors.source import PredictorSource
 from hpcml.experiment.sections import Predictors
 
 sys.path.append(str(ROOT / "preprocess"))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcml import Experiment, InputError
-from hpcml.data.catalogue import Catalogue
+from hpcml.data.tables.catalogue import Catalogue
 from hpcml.experiment import periods
 from hpcml.experiment.targets import EventsTarget as Target
 from hpcml.tasks.events.labels import CatalogueLabels, ThresholdLabels

@@ -12,9 +12,9 @@ from helpers import HPCML, assert_same_arrays, command, provenance, sets, wait_f
 
 import hpcml
 from hpcml import Experiment, InputError
-from hpcml.data.rain import Rain
-from hpcml.data.rung_shards import RungShards, StepShards
 from hpcml.tasks.ladder import demo
+from hpcml.tasks.ladder.data.rain import Rain
+from hpcml.tasks.ladder.data.shards import RungShards, StepShards
 
 TINY = {"train.steps": 8, "train.width": 4, "train.batch": 4, "train.members": 1}
 SPLIT = {"train": ["2001-06", "2001-07"], "test": ["2001-09-01", "2001-09-09"]}
@@ -260,10 +260,10 @@ def test_a_gan_resumes_exactly_on_two_horovod_ranks(data, tmp_path):
 
 
 def test_bilinear_has_the_known_scores_on_radar_tiles(real_data):
-    from hpcml.models.steps import Step, block_means
+    from hpcml.models.steps import LadderStep, block_means
 
     rain = Rain([real_data / "radar/europe_3km.nc"], ["pr"], None)
     truth = rain.read(np.flatnonzero(rain.seconds > np.datetime64("2021-01-01", "s").astype(int)))
-    errors = Step.regular((16, 16), 4, True).bilinear(block_means(truth, 4)) - truth
+    errors = LadderStep.regular((16, 16), 4, True).bilinear(block_means(truth, 4)) - truth
     assert (len(truth), rain.frame.km) == (690, 3)
     assert (np.sqrt((errors**2).mean()), np.abs(errors).mean()) == pytest.approx((0.707, 0.161), abs=5e-4)

@@ -12,10 +12,10 @@ from scores.spatial import fss_2d_single_field
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 
-from hpcml.data.rungs import group
 from hpcml.models import cgp
 from hpcml.models.ladder import Generator
-from hpcml.models.steps import Step, block_means
+from hpcml.models.steps import LadderStep, block_means
+from hpcml.tasks.ladder.data.rungs import group
 from hpcml.tasks.ladder.demo import HOURS, synthetic_rain
 from hpcml.tasks.ladder.drawing import in_tiles
 from hpcml.verify import invariance, spatial
@@ -42,7 +42,7 @@ def wild_generator(step, seed=0):
 
 @given(st.integers(0, 1000), st.integers(2, 4), st.integers(2, 9), st.sampled_from([1e-3, 1, 300]))
 def test_any_weights_conserve_the_rain_and_leave_gaps(seed, factor, rows, scale):
-    coarse, step = scale * rain(seed, 2, rows, 5), Step.regular((rows, 5), factor, True)
+    coarse, step = scale * rain(seed, 2, rows, 5), LadderStep.regular((rows, 5), factor, True)
     coarse[0, 0, :2] = np.nan
     fine = in_tiles(wild_generator(step, seed), step, coarse, randoms(2))
     assert np.nanmin(fine) >= 0
@@ -51,7 +51,7 @@ def test_any_weights_conserve_the_rain_and_leave_gaps(seed, factor, rows, scale)
 
 @pytest.mark.parametrize(("ratio", "conserves"), [(4, True), (48 / 25, False)])
 def test_tiles_give_the_whole_scene(ratio, conserves):
-    coarse, step = rain(0, 1, 70, 61), Step.regular((70, 61), ratio, conserves)
+    coarse, step = rain(0, 1, 70, 61), LadderStep.regular((70, 61), ratio, conserves)
     coarse[:, 20:40, 10:14] = np.nan
     tiled, whole = (in_tiles(wild_generator(step), step, coarse, randoms(1), side) for side in (13, 100))
     np.testing.assert_allclose(tiled, whole, rtol=2e-3, atol=1e-4)
@@ -60,11 +60,11 @@ def test_tiles_give_the_whole_scene(ratio, conserves):
 def test_bilinear_agrees_with_torch():
     coarse = rain(0, 3, 5, 7)
     expected = torch.nn.functional.interpolate(torch.from_numpy(coarse)[None], scale_factor=4, mode="bilinear")[0]
-    np.testing.assert_allclose(Step.regular((5, 7), 4, True).bilinear(coarse), expected, atol=1e-5)
+    np.testing.assert_allclose(LadderStep.regular((5, 7), 4, True).bilinear(coarse), expected, atol=1e-5)
 
 
 def test_the_gaussian_process_is_ridge_regression():
-    coarse, step = rain(0, 60, 3, 4), Step.regular((3, 4), 1.5, False)
+    coarse, step = rain(0, 60, 3, 4), LadderStep.regular((3, 4), 1.5, False)
     fine = step.bilinear(coarse) + rain(1, 60, *step.fine_shape)
     arrays = cgp.fit(coarse, fine, step, np.arange(60) // 6, 0.05)
     x, new = coarse.reshape(60, -1), rain(2, 5, 3, 4)
@@ -74,17 +74,17 @@ def test_the_gaussian_process_is_ridge_regression():
 
 
 def test_the_gaussian_process_covers_a_larger_scene_without_seams():
-    fine, step = 5 + np.random.default_rng(0).normal(size=(400, 8, 8)).astype("f4"), Step.regular((4, 4), 2, True)
+    fine, step = 5 + np.random.default_rng(0).normal(size=(400, 8, 8)).astype("f4"), LadderStep.regular((4, 4), 2, True)
     arrays = cgp.fit(block_means(fine, 2), fine, step, np.arange(400) // 10, "search")
     scene = np.random.default_rng(1).normal(5, 0.5, (600, 9, 7)).astype("f4")
-    drawn = cgp.draw(arrays, step, Step.regular((9, 7), 2, True), scene, randoms(600))
+    drawn = cgp.draw(arrays, step, LadderStep.regular((9, 7), 2, True), scene, randoms(600))
     np.testing.assert_allclose(block_means(drawn, 2), scene, rtol=1e-5)
     for axis in (1, 2):
         np.testing.assert_allclose(drawn.var(axis=0).mean(axis=axis - 1), 1, atol=0.17)
 
 
 def test_scores_agree_with_the_scores_package_and_with_numpy():
-    truth, draws, step = rain(0, 12, 8, 8), rain(1, 12, 4, 8, 8), Step.regular((2, 2), 4, True)
+    truth, draws, step = rain(0, 12, 8, 8), rain(1, 12, 4, 8, 8), LadderStep.regular((2, 2), 4, True)
     groups = np.arange(12) // 3
     model, true = ModelSums(groups, step.parents, True), FieldSums(groups, step.parents, True)
     for own in np.split(np.arange(12), [5]):
@@ -205,7 +205,7 @@ def test_it_finds_a_break_of_the_papers_size():
 
 
 def test_fitted_gaussian_processes_of_identical_climates_are_rarely_told_apart():
-    random, step, rejected = np.random.default_rng(0), Step.regular((2, 2), 4, True), []
+    random, step, rejected = np.random.default_rng(0), LadderStep.regular((2, 2), 4, True), []
     groups = np.arange(20).repeat(HOURS)
     for _ in range(40):
         held_out, sides, training = block_means(synthetic_rain(random, 8, 8, 0.5), 4), [], []

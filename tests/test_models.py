@@ -18,7 +18,8 @@ from hpcml.models import eof, forest, lasso, nls, nnet
 from hpcml.models.small import WithinChannelNorm
 from hpcml.models.table import MODELS
 from hpcml.tasks.events import shallow
-from hpcml.training import devices, fast_layers
+from hpcml.training import devices
+from hpcml.training.fast import layers
 from hpcml.training.replicas import Replicas
 
 ROWS = MODELS["events"]
@@ -64,7 +65,7 @@ def test_networks_have_the_published_size_and_tuning_keeps_their_gradients(name)
 
 def test_fast_response_norm_equals_torchs():
     x = (100 * torch.randn(2, 9, 4, 4, dtype=torch.float64)).requires_grad_()
-    outputs = [kind(5)(x) for kind in (torch.nn.LocalResponseNorm, fast_layers.LocalResponseNorm)]
+    outputs = [kind(5)(x) for kind in (torch.nn.LocalResponseNorm, layers.LocalResponseNorm)]
     torch.testing.assert_close(*outputs)
     incoming = torch.randn_like(x)
     torch.testing.assert_close(*(torch.autograd.grad(output, x, incoming) for output in outputs))

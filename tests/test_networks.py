@@ -14,14 +14,15 @@ import xarray as xr
 from helpers import GPU, HPCML, assert_same_arrays, command, provenance, sets, wait_for, weights
 
 import hpcml
-from hpcml.data.rung_shards import StepShards
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.models.table import MODELS
 from hpcml.tasks import TASKS
 from hpcml.tasks.fields import demo
 from hpcml.tasks.ladder import demo as ladder
+from hpcml.tasks.ladder.data.shards import StepShards
 from hpcml.tasks.storms import demo as storms
-from hpcml.training import devices, fast_layers, lanes, winograd
+from hpcml.training import devices, gpu_sharing
+from hpcml.training.fast import layers, winograd
 from hpcml.training.replicas import Replicas
 from hpcml.training.samples import Samples
 from hpcml.training.supervised import SupervisedTraining
@@ -77,9 +78,9 @@ def make(files, tmp_path):
 def test_faster_layers_keep_a_networks_loss_and_gradients(make, monkeypatch, task, name):
     monkeypatch.setattr(winograd, "pays", lambda *_: True)  # at any size
     fast = make(task, name, {}, "cpu", "fp32")
-    monkeypatch.setattr(fast_layers, "substitute", lambda network: None)
+    monkeypatch.setattr("hpcml.training.fast.layers.substitute", lambda network: None)
     plain, (x, y, _), found = make(task, name, {}, "cpu", "fp32"), next(fast.batches_from(0)), []
-    assert any(isinstance(layer, fast_layers.Conv2d | fast_layers.Conv3d) for layer in fast.network.modules())
+    assert any(isinstance(layer, layers.Conv2d | layers.Conv3d) for layer in fast.network.modules())
     for training in (fast, plain):
         training.network.eval()  # dropout draws other masks
         torch.manual_seed(0)
@@ -122,7 +123,7 @@ def test_members_that_share_a_card_end_as_they_would_alone(make):
     names, alone, together = ["unet", "cgan", "allconv", "deepesd"], [], []
     for name in names:
         train(name, alone)
-    lanes.side_by_side([partial(train, name, together) for name in names * 2])
+    gpu_sharing.side_by_side([partial(train, name, together) for name in names * 2])
     assert len(together) == 8
     for name, found in together:
         torch.testing.assert_close(found, dict(alone)[name], rtol=0, atol=0)

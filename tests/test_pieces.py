@@ -12,18 +12,18 @@ from helpers import assert_same_arrays, stored
 from safetensors.numpy import load_file
 
 import hpcml
-from hpcml.data import shards
+from hpcml.chunks import cut
+from hpcml.data.shards import reader
 from hpcml.errors import InputError
 from hpcml.models import cell_forest, linear, ridge
 from hpcml.models.geometry import Geometry
-from hpcml.pieces import cut
-from hpcml.pipeline.member import members_of
-from hpcml.pipeline.plan import plan
-from hpcml.pipeline.progress import Progress
-from hpcml.pipeline.worker import Seat
+from hpcml.pipeline.members.member import members_of
+from hpcml.pipeline.planning import make_plan
 from hpcml.store.filling import write_in_pieces
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.events import forecasts
+from hpcml.workers.progress import Progress
+from hpcml.workers.worker import Seat
 
 
 def test_a_file_filled_in_pieces_is_whole_or_absent(tmp_path):
@@ -38,8 +38,8 @@ def test_a_file_filled_in_pieces_is_whole_or_absent(tmp_path):
 
 
 def test_rows_in_any_order_are_those_that_h5py_reads(finished, monkeypatch):
-    monkeypatch.setattr(shards, "BYTES_A_PIECE", 20_000)
-    own, x = shards.Shards(finished.path / "shards/source"), stored(finished.path)[1]["x"]
+    monkeypatch.setattr("hpcml.data.shards.reader.BYTES_A_PIECE", 20_000)
+    own, x = reader.Shards(finished.path / "shards/source"), stored(finished.path)[1]["x"]
     own.keep_open()
     rows = np.append(np.random.default_rng(0).integers(len(x), size=200), np.arange(len(x)))
     np.testing.assert_array_equal(own.raw(rows), x[rows])
@@ -48,7 +48,7 @@ def test_rows_in_any_order_are_those_that_h5py_reads(finished, monkeypatch):
 
 
 def test_a_part_that_is_cut_short_while_open_is_named(own_run):
-    own = shards.Shards(own_run / "shards/source")
+    own = reader.Shards(own_run / "shards/source")
     own.raw(np.arange(50))
     os.truncate(own_run / "shards/source/part-00000.h5", 9000)
     with pytest.raises(InputError, match=r"part-00000\.h5 is damaged"):
@@ -56,10 +56,10 @@ def test_a_part_that_is_cut_short_while_open_is_named(own_run):
 
 
 def test_small_pieces_change_no_prediction_or_score(small, finished, own_run, monkeypatch):
-    monkeypatch.setattr(shards, "BYTES_A_PIECE", 5000)
+    monkeypatch.setattr("hpcml.data.shards.reader.BYTES_A_PIECE", 5000)
     monkeypatch.setattr(forecasts, "VALUES_A_PIECE", 5 * 17)
     shutil.rmtree(own_run / "members/tree/1")
-    job = plan(hpcml.Experiment.load(small), RunFolder(own_run), False, 1)[0]
+    job = make_plan(hpcml.Experiment.load(small), RunFolder(own_run), False, 1)[0]
     next(member for member in members_of(job) if member.name == "tree/1").do(Seat(Progress()))
     assert_same_arrays(*(load_file(run / "members/tree/1/predictions.safetensors") for run in (own_run, finished.path)))
     again = hpcml.run(small, own_run, stages=["evaluate"])

@@ -16,8 +16,10 @@ from hypothesis import strategies as st
 
 import hpcml
 from hpcml import Experiment, InputError
-from hpcml.data.netcdf import find_files
-from hpcml.pipeline import checkpoints, forks, preprocess, preprocess_days
+from hpcml.data.files.netcdf import find_files
+from hpcml.pipeline.members import checkpoints
+from hpcml.pipeline.preprocess import forks
+from hpcml.tasks.common import day_sources
 
 
 def shards_of(path, out, overrides=None, **options):
@@ -83,7 +85,7 @@ def test_a_refused_change_loses_nothing_even_when_forced(small, own_run, overrid
 
 
 def test_an_interrupted_preprocess_keeps_its_finished_parts(small, finished, tmp_path, monkeypatch):
-    written, write = [], preprocess_days._write_part
+    written, write = [], day_sources._write_part
 
     def fail_once_on_the_second(path, *arguments):
         written.append(path.name)
@@ -91,7 +93,7 @@ def test_an_interrupted_preprocess_keeps_its_finished_parts(small, finished, tmp
             raise KeyboardInterrupt
         write(path, *arguments)
 
-    monkeypatch.setattr(preprocess_days, "_write_part", fail_once_on_the_second)
+    monkeypatch.setattr("hpcml.tasks.common.day_sources._write_part", fail_once_on_the_second)
     with pytest.raises(KeyboardInterrupt):
         shards_of(small, tmp_path)
     assert stored(shards_of(small, tmp_path))[0] == stored(finished.path)[0]
@@ -158,7 +160,7 @@ def test_too_little_disk_is_refused_before_any_shard(small, finished, tmp_path, 
 
 
 def test_forks_write_the_same_shards_and_pass_refusals_on(small, finished, tmp_path, monkeypatch):
-    monkeypatch.setattr(preprocess, "BYTES_A_PROCESS", 1)
+    monkeypatch.setattr("hpcml.pipeline.preprocess.sharding.BYTES_A_PROCESS", 1)
     run = shards_of(small, tmp_path / "run", {"train.workers": 2})
     for resolution in ("source", "28"):
         assert stored(run, resolution)[0] == stored(finished.path, resolution)[0]

@@ -8,10 +8,10 @@ import xarray as xr
 from helpers import day_numbers
 
 from hpcml import InputError
-from hpcml.data import coordinates
-from hpcml.data.daily import open_variables
-from hpcml.data.frames import Frame
-from hpcml.experiment.sections import Fields
+from hpcml.data.files import coordinates
+from hpcml.data.series.daily import open_variables
+from hpcml.experiment.sections import GriddedInput
+from hpcml.tasks.ladder.data.grid import RungGrid
 
 UTM = pyproj.CRS(25832)
 CF = {key: value for key, value in UTM.to_cf().items() if key != "crs_wkt"}
@@ -30,7 +30,7 @@ def grid(mapping=None, names=("y", "x"), units="m", east=EAST, north=NORTH, **at
 
 def opened(folder, data, **settings):
     data.to_netcdf(folder / "a.nc")
-    return open_variables([folder / "a.nc"], ["v"], Fields(**settings), 0)["v"]
+    return open_variables([folder / "a.nc"], ["v"], GriddedInput(**settings), 0)["v"]
 
 
 def assert_placed(found, system=UTM, east=EAST, north=NORTH):
@@ -111,6 +111,6 @@ def test_refusals_and_their_remedies(tmp_path):
 
 def test_rungs_in_two_systems_are_placed_on_each_other():
     shifted = {"proj4": "+proj=tmerc +lon_0=9 +k=0.9996 +x_0=495000 +ellps=GRS80"}
-    coarse, fine = (Frame.of(data, data["v"][0])[0] for data in (grid(WKT), grid(shifted)))
+    coarse, fine = (RungGrid.of(data, data["v"][0])[0] for data in (grid(WKT), grid(shifted)))
     rows, columns = coarse.positions_of(fine.at((np.arange(3), np.arange(3))), 1)
     np.testing.assert_allclose([rows, columns], [[0, 1, 2], [1, 2, 3]], atol=1e-3)

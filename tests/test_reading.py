@@ -14,10 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcml import InputError
-from hpcml.data import daily, days, grids
-from hpcml.data.foreign import ForeignSource
-from hpcml.data.predictors import PredictorSource
-from hpcml.experiment.sections import Fields, Predictors
+from hpcml.data import days
+from hpcml.data.grids import latlon
+from hpcml.data.predictors.new_files import NewFiles
+from hpcml.data.predictors.source import PredictorSource
+from hpcml.data.series import daily
+from hpcml.experiment.sections import GriddedInput, Predictors
 
 JUNE = day_numbers("2001-06-01", "2001-06-04")
 
@@ -212,7 +214,7 @@ def test_a_truncated_file_is_refused(tmp_path, file_format):
 def test_resizing_agrees_with_torch(rows, columns, size):
     x = np.random.default_rng(rows).random((1, 2, rows, columns))
     expected = torch.nn.functional.interpolate(torch.from_numpy(x), (size, size), mode="bilinear", antialias=True)
-    np.testing.assert_allclose(grids.resize(x, size), expected, atol=1e-6)
+    np.testing.assert_allclose(latlon.resize(x, size), expected, atol=1e-6)
 
 
 @pytest.mark.needs("cdo")
@@ -234,7 +236,7 @@ def test_real_era5_days_agree_with_cdo(real_data, tmp_path, file, name, day_star
 
 def foreign(found, paths, **settings):
     section = Predictors(files=["unused"], variables=["t"], **settings)
-    return ForeignSource(paths, found.describe(), section, {})
+    return NewFiles(paths, found.describe(), section, {})
 
 
 def test_cells_without_a_value_take_the_nearest_and_new_files_are_treated_alike(tmp_path):
@@ -272,13 +274,13 @@ def test_predictors_on_a_rotated_grid(tmp_path, region):
     with pytest.raises(InputError, match=r"does not cover predictors\.region"):
         PredictorSource([tmp_path / "0.nc"], Predictors(files=["unused"], variables=["t"], region=beyond))
     with pytest.raises(InputError, match=r"does not cover target\.region"):
-        daily.open_variables([tmp_path / "0.nc"], ["t"], Fields(region=beyond), 0)
+        daily.open_variables([tmp_path / "0.nc"], ["t"], GriddedInput(region=beyond), 0)
 
 
 def test_a_region_beyond_the_targets_grid_is_refused(tmp_path):
     fields().to_netcdf(tmp_path / "a.nc")
     with pytest.raises(InputError, match=r"a\.nc: 't' does not cover target\.region"):
-        daily.open_variables([tmp_path / "a.nc"], ["t"], Fields(region={"lat": [40, 45], "lon": [0, 1]}), 0)
+        daily.open_variables([tmp_path / "a.nc"], ["t"], GriddedInput(region={"lat": [40, 45], "lon": [0, 1]}), 0)
 
 
 @pytest.mark.parametrize("in_one_file", [False, True])
@@ -333,8 +335,8 @@ def test_a_packed_and_a_plain_file_of_the_same_hours_merge_also_where_it_is_calm
 
 
 def test_daily_readings_may_differ_in_their_hour(tmp_path):
-    from hpcml.data.daily import find_variables
-    from hpcml.data.netcdf import open_file
+    from hpcml.data.files.netcdf import open_file
+    from hpcml.data.series.daily import find_variables
 
     rows = [f"2001-06-0{day} 0{hour}:00,s{hour},{hour},1,{day}" for day in (1, 2) for hour in (6, 7)]
     (tmp_path / "a.csv").write_text("\n".join(["date,station,lat,lon,pr [mm]", *rows]))

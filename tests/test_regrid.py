@@ -7,9 +7,9 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcml.data import regrid
-from hpcml.data.daily import find_variables
-from hpcml.data.regrid import Grid
+from hpcml.data.grids import regrid
+from hpcml.data.grids.regrid import Grid
+from hpcml.data.series.daily import find_variables
 
 COARSE = Grid.from_axes(np.arange(37, 43.1, 1.4), np.arange(-8, 1, 1.4))
 

@@ -19,8 +19,8 @@ import hpcml
 from hpcml import Experiment, InputError
 from hpcml.errors import MemberWarning
 from hpcml.models.small import lenet
-from hpcml.pipeline.job import Queued
-from hpcml.pipeline.stages import Share, execute
+from hpcml.pipeline.execution import Share, execute
+from hpcml.pipeline.plan import Queued
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.events import demo
 from hpcml.verify.events import best_threshold

@@ -3,8 +3,9 @@ from helpers import day_numbers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcml.data import blocks, days, moments
-from hpcml.data.sampler import Sampler
+from hpcml.data import days
+from hpcml.data.shards import blocks, moments
+from hpcml.data.shards.sampler import Sampler
 
 
 def test_a_winter_is_one_block():

@@ -17,14 +17,14 @@ from hypothesis import strategies as st
 
 import hpcml
 from hpcml import Experiment, InputError
-from hpcml.data.foreign import ForeignSource
+from hpcml.data.predictors.new_files import NewFiles
 from hpcml.errors import MemberWarning
 from hpcml.experiment.sections import Predictors
-from hpcml.pipeline import scenarios
+from hpcml.pipeline.apply import scenarios
 from hpcml.report.daily import DailyContents
 from hpcml.store.folder import RunFolder
+from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.fields import demo
-from hpcml.tasks.stored import Stored
 
 FIELDS = {
     "split.train": ["2001", "2005"],
@@ -194,7 +194,7 @@ def test_hourly_maxima_are_not_given_to_a_run_that_may_have_averaged_them(tmp_pa
     described["channels"][0]["statistic"] = "mean"
     given = [tmp_path / "0.nc"], described | {"recipe": {}}, Predictors(files="unused", variables="mx2t"), {}
     with pytest.raises(InputError, match="may have taken the mean"):
-        ForeignSource(*given)
+        NewFiles(*given)
 
 
 def test_time_bounds_and_odd_attributes_of_a_dataset_change_nothing(moved, winter):
@@ -215,9 +215,7 @@ def test_totals_and_fluxes_of_the_same_weather_are_the_same_inputs(tmp_path, sta
     cmip.isel(time=slice(None, None, 3)).to_netcdf(tmp_path / "cmip.nc")
     settings = {"variables": ["tp", "ssrd"], "statistic": statistic, "step": step}
     trained, days = source(tmp_path, era5, **settings), day_numbers("2001-06-01", "2001-06-03")
-    found = ForeignSource([tmp_path / "cmip.nc"], trained.describe(), Predictors(files="unused", **settings), {}).read(
-        days
-    )
+    found = NewFiles([tmp_path / "cmip.nc"], trained.describe(), Predictors(files="unused", **settings), {}).read(days)
     np.testing.assert_allclose(found, trained.read(days).reshape(found.shape), rtol=1e-5)
 
 
@@ -328,7 +326,7 @@ def test_a_lead_time_stations_that_open_late_and_no_validation(data, tmp_path):
         "scenarios.same.files": str(tmp_path / "winters.nc"),
     }
     experiment = Experiment.load(data / "demo.toml", settings)
-    contents = DailyContents(Stored(RunFolder(hpcml.run(experiment, tmp_path / "run").path)), experiment, {})
+    contents = DailyContents(StoredRun(RunFolder(hpcml.run(experiment, tmp_path / "run").path)), experiment, {})
     (projection,) = contents.projections
     modelled = contents.series(projection.annual, "ridge", "tmean")["ensemble"][projection.reference].mean()
     assert modelled == pytest.approx(contents.observed_mean("tmean", projection.reference), abs=0.15)

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from hpcml.tasks.ensembles import leads
+from hpcml.tasks.common.ensembles import leads
 from hpcml.verify import bootstrap, storms
 from hpcml.verify.combining import weights_from_products
 from hpcml.verify.condensing import MOST_KEPT, Condensed

@@ -219,7 +219,7 @@ def test_a_killed_job_costs_no_report_and_a_cancelled_one_stays_cancelled(small,
 def test_a_claim_passes_on_only_when_slurm_shows_its_holder_gone():
     job = subprocess.check_output(["sbatch", "--parsable", "--wrap=srun true; srun sleep 100"], text=True).strip()
     wait_for(lambda: f"{job}.1" in scheduler.ask("squeue", "--steps", "--format=%i"))
-    step = scheduler.Step("local", job, 0, 1, os.getuid())
+    step = scheduler.JobStep("local", job, 0, 1, os.getuid())
 
     def is_gone(**changes):
         return Holder("another", 1, 0, replace(step, **changes)).is_gone()
@@ -244,8 +244,8 @@ def test_a_holder_on_a_hidden_partition_lives_for_a_user_who_is_not_root(tmp_pat
     as_nobody.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     assert job not in scheduler.ask("squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i")
-    assert not Holder("another", 1, 0, scheduler.Step("local", job, 0, 0, os.getuid())).is_gone()
-    assert Holder("another", 1, 0, scheduler.Step("local", job, 0, 1, os.getuid())).is_gone()
+    assert not Holder("another", 1, 0, scheduler.JobStep("local", job, 0, 0, os.getuid())).is_gone()
+    assert Holder("another", 1, 0, scheduler.JobStep("local", job, 0, 1, os.getuid())).is_gone()
 
 
 def test_a_job_that_dies_before_hpcml_starts_fails_the_status(small, tmp_path):

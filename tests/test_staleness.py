@@ -16,18 +16,19 @@ from hypothesis import strategies as st
 
 import hpcml
 from hpcml import Experiment, InputError
-from hpcml.data import digests
+from hpcml.data.shards import digests
 from hpcml.errors import MemberWarning
 from hpcml.models.table import MODELS
-from hpcml.pipeline import data_recipes, scenarios
-from hpcml.pipeline.job import Queued
-from hpcml.pipeline.plan import found_by, preview
-from hpcml.pipeline.progress import Progress
-from hpcml.pipeline.stages import Share, execute
+from hpcml.pipeline.apply import scenarios
+from hpcml.pipeline.execution import Share, execute
+from hpcml.pipeline.plan import Queued
+from hpcml.pipeline.planning import found_by, preview
+from hpcml.pipeline.preprocess import data_recipes
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.events import demo
 from hpcml.tasks.fields import demo as fields
 from hpcml.tasks.ladder import demo as ladder
+from hpcml.workers.progress import Progress
 
 ONE_YEAR = "synthetic_era5_2002.nc"
 
@@ -190,7 +191,7 @@ def test_missing_test_files_do_not_shorten_the_test_period_in_silence(data, begu
 
 
 def test_shards_of_an_earlier_reader_are_compared_with_the_files(data, trees, monkeypatch):
-    from hpcml.data.predictors import PredictorSource
+    from hpcml.data.predictors.source import PredictorSource
 
     before, read = training_times(trees), PredictorSource.read
     monkeypatch.setattr(data_recipes, "READER", data_recipes.READER + 1)
@@ -239,7 +240,7 @@ def test_a_scenario_file_that_is_replaced_and_restored_leaves_no_result(data, tr
     shutil.copy(data / ONE_YEAR, data / "scenario.nc")
     experiment = load(data, scenarios__other={"files": "scenario.nc", "adjust": "none"})
     with monkeypatch.context() as patch, pytest.warns(MemberWarning):
-        patch.setattr(scenarios.Piece, "do", swapping(data / "scenario.nc", scenarios.Piece.do))
+        patch.setattr(scenarios.Chunk, "do", swapping(data / "scenario.nc", scenarios.Chunk.do))
         assert (
             "scenario.nc changed while the run was using it" in hpcml.run(experiment, trees).failures["scenarios/other"]
         )
@@ -255,7 +256,7 @@ def test_a_scenario_file_that_is_replaced_and_restored_leaves_no_result(data, tr
 
 
 def test_a_predictor_file_that_is_replaced_and_restored_leaves_no_shard(data, finished, tmp_path, monkeypatch):
-    from hpcml.pipeline.preprocess_days import PreprocessDays
+    from hpcml.tasks.common.day_sources import PreprocessDays
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=f"{ONE_YEAR} changed while"):
         patch.setattr(PreprocessDays, "_from_sources", swapping(data / ONE_YEAR, PreprocessDays._from_sources))

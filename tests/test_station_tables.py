@@ -10,9 +10,9 @@ from helpers import day_numbers
 
 import hpcml
 from hpcml import InputError
-from hpcml.data import netcdf
-from hpcml.data.daily import open_variables
-from hpcml.experiment.sections import Fields
+from hpcml.data.files import netcdf
+from hpcml.data.series.daily import open_variables
+from hpcml.experiment.sections import GriddedInput
 
 JUNE = day_numbers("2001-06-01", "2001-06-03")
 NAN = np.nan
@@ -29,7 +29,7 @@ def folder(tmp_path):
 
 
 def daily(path, name):
-    return open_variables(netcdf.find_files([str(path)]), [name], Fields(), 0)[name]
+    return open_variables(netcdf.find_files([str(path)]), [name], GriddedInput(), 0)[name]
 
 
 def written(path, name):

@@ -12,7 +12,7 @@ from helpers import ROOT, times_below
 
 import hpcml
 from hpcml import InputError
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 
 MODELS = {
     "events": ["tree", "logreg"],

@@ -13,7 +13,7 @@ from sklearn import metrics
 
 import hpcml
 from hpcml import Experiment, InputError, api
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.models import boosting, storm_nets
 from hpcml.physics import convection
 from hpcml.tasks.storms import demo

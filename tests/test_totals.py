@@ -9,10 +9,10 @@ import pytest
 from helpers import day_numbers, fields, source
 
 from hpcml import InputError
-from hpcml.data import units
-from hpcml.data.foreign import ForeignSource
-from hpcml.data.rain import Rain
+from hpcml.data.predictors.new_files import NewFiles
+from hpcml.data.quantities import units
 from hpcml.experiment.sections import Predictors, Reading
+from hpcml.tasks.ladder.data.rain import Rain
 
 DAYS = day_numbers("2001-06-01", "2001-06-30")
 SHOWERS = np.random.default_rng(0).gamma(0.3, 1, (30, 24, 3, 4)) * (np.arange(30) % 3 > 0)[:, None, None, None]
@@ -247,7 +247,7 @@ def test_what_was_stated_for_the_training_files_holds_for_new_ones_like_them(tmp
         (hourly(SHOWERS, "pr"), Reading(units={"pr": "mm"}), False),
     ):
         data.to_netcdf(tmp_path / "new.nc")
-        found = ForeignSource([tmp_path / "new.nc"], trained, Predictors(files="unused", **settings), {}, reading)
+        found = NewFiles([tmp_path / "new.nc"], trained, Predictors(files="unused", **settings), {}, reading)
         np.testing.assert_allclose(found.read(DAYS)[:, 0], SHOWERS.sum(1), rtol=1e-6)
         assert ("As in training" in str(found.notes)) == is_noted
 

@@ -14,8 +14,8 @@ import torch
 from helpers import GPU
 from torch import nn
 
-from hpcml.data.sampler import Sampler
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.sampler import Sampler
 from hpcml.errors import InputError, MemberError
 from hpcml.models.table import MODELS
 from hpcml.tasks.events.objective import CrossEntropy

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy import signal, stats
 
-from hpcml.data.adjustment import Adjustment, monthly_sums
-from hpcml.data.names import quantity
-from hpcml.report import seasons
-from hpcml.tasks.monthly import COLUMNS
+from hpcml.data.predictors.adjustment import Adjustment, monthly_sums
+from hpcml.data.quantities.names import quantity
+from hpcml.tasks.common import seasons
+from hpcml.tasks.common.monthly import COLUMNS
 from hpcml.verify import trends
 
 YEARS = np.arange(1951, 2011)

@@ -10,7 +10,7 @@ import pytest
 from helpers import day_numbers, fields, source
 
 from hpcml import InputError
-from hpcml.data import units
+from hpcml.data.quantities import units
 
 JUNE = day_numbers("2001-06-01", "2001-06-04")
 NAMES = {

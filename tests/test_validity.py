@@ -7,10 +7,10 @@ import xarray as xr
 from helpers import day_numbers, fields
 
 from hpcml import InputError
-from hpcml.data import netcdf
-from hpcml.data.daily import open_variables
-from hpcml.data.formats import inflating
-from hpcml.experiment.sections import Fields
+from hpcml.data.files import netcdf
+from hpcml.data.files.formats import inflating
+from hpcml.data.series.daily import open_variables
+from hpcml.experiment.sections import GriddedInput
 
 PACKED = {"scale_factor": np.float32(0.5), "add_offset": np.float32(100)}
 
@@ -76,7 +76,7 @@ def test_a_packed_range_that_outlived_its_packing_is_ignored(tmp_path):
 def test_a_range_in_other_units_is_refused_and_one_bad_day_is_a_gap(tmp_path):
     def daily(data, days):
         data.to_netcdf(tmp_path / "a.nc")
-        return open_variables([tmp_path / "a.nc"], ["t"], Fields(), 0)["t"].read(day_numbers(*days))
+        return open_variables([tmp_path / "a.nc"], ["t"], GriddedInput(), 0)["t"].read(day_numbers(*days))
 
     data = fields(freq="D", units="1", valid_range=[150.0, 350.0])
     with pytest.raises(InputError, match=r"a\.nc: 't' has no value within its valid_range.*Remove that attribute"):
@@ -101,5 +101,5 @@ def test_ids_and_positions_are_not_masked(tmp_path):
     }
     data = xr.Dataset(places | {"t": (("time", "station"), np.ones((4, 2)))}, {"time": fields(freq="D").time})
     data.to_netcdf(tmp_path / "a.nc")
-    found = open_variables([tmp_path / "a.nc"], ["t"], Fields(), 0)["t"]
+    found = open_variables([tmp_path / "a.nc"], ["t"], GriddedInput(), 0)["t"]
     assert (found.places.labels["id"].tolist(), found.grid.lon.tolist()) == (["1766", "44"], [-10, 7])

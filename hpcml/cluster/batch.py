@@ -22,8 +22,8 @@ def work(
     is_after_training: bool = False,
 ) -> dict[str, str]:
     """This job's part of a submission. Returns the members' failures."""
-    from hpcml.pipeline.job import Queued
-    from hpcml.pipeline.stages import Share, execute
+    from hpcml.pipeline.execution import Share, execute
+    from hpcml.pipeline.plan import Queued
 
     found = atomic.read_json(submission.found)
     fresh.exists(submission.settings)
@@ -44,10 +44,10 @@ def join(
 ) -> Submission:
     """The submission of this sbatch job or array, which its first task makes. Without a file, that of the demo."""
     from hpcml.pipeline.demo import demo_experiment
-    from hpcml.pipeline.plan import found_by, preview
-    from hpcml.pipeline.progress import Log
+    from hpcml.pipeline.planning import found_by, preview
+    from hpcml.workers.progress import Log
 
-    step = scheduler.Step.current()
+    step = scheduler.JobStep.current()
     if not step or not (job := step.queued()):
         raise InputError("'hpcml batch' belongs in a Slurm job, as in jobs/train_ensemble.sh. Use 'hpcml run' here.")
     path = file or demo_experiment("events", folder)

@@ -12,8 +12,8 @@ from functools import partial
 from hpcml import scheduler
 from hpcml.cluster.profile import Profile
 from hpcml.errors import InputError
-from hpcml.pipeline import placement
 from hpcml.training.replicas import check_horovod, connect, uses_horovod
+from hpcml.workers import placement
 
 _V100 = (7, 0)
 _SECONDS_FOR_A_LAUNCH = 60
@@ -102,7 +102,7 @@ def _horovod() -> str:
 def _mpirun() -> str:
     if not importlib.util.find_spec("mpi4py"):
         return "mpi4py is not installed; only a launch of several ranks needs it"
-    if not shutil.which("mpirun") or scheduler.Step.current():
+    if not shutil.which("mpirun") or scheduler.JobStep.current():
         return "not tried; to check it, run: srun --mpi=pmix --ntasks=2 hpcml doctor"
     line = ["mpirun", "-n", "2", sys.executable, "-P", "-c", _SIZE_OF_A_LAUNCH]
     environment = os.environ | {"OMPI_MCA_rmaps_base_oversubscribe": "1"}

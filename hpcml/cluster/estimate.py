@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcml.pipeline import measurements
-from hpcml.pipeline.job import Job
-from hpcml.pipeline.measurements import Measurement
-from hpcml.pipeline.member import Member, members_of
-from hpcml.pipeline.plan import stale_work
+from hpcml.bench import measurements
+from hpcml.bench.measurements import Measurement
+from hpcml.pipeline.members.member import Member, members_of
+from hpcml.pipeline.plan import Plan
+from hpcml.pipeline.planning import stale_work
 
 
-def estimate(job: Job, wants_gpus: bool, path: Path | None) -> str:
+def estimate(plan: Plan, wants_gpus: bool, path: Path | None) -> str:
     """For the networks that are missing; empty if there are none. `path` is by default the run's own file."""
-    own_file = measurements.file_of(job.folder)
+    own_file = measurements.file_of(plan.folder)
     known = measurements.read(path or own_file) if path or own_file.exists() else []
-    stale = {member.name for member in stale_work(job)[1]}
-    networks = (member for member in members_of(job) if member.model.row.is_network)
+    stale = {member.name for member in stale_work(plan)[1]}
+    networks = (member for member in members_of(plan) if member.model.row.is_network)
     missing = [member for member in networks if member.name in stale or not member.has_weights()]
     hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     unmeasured = []
@@ -36,21 +36,21 @@ def estimate(job: Job, wants_gpus: bool, path: Path | None) -> str:
     if lines:
         lines.append("That is every step of the missing networks, without start-up, validation and predictions.")
     if unmeasured:
-        ranks = job.experiment.train.ranks
+        ranks = plan.experiment.train.ranks
         where = f"on {'GPUs' if wants_gpus else 'CPUs'}{f' as {ranks} ranks' if ranks > 1 else ''}"
         script = "jobs/scaling.sh" if ranks > 1 else "jobs/benchmark.sh"
         lines += [
             f"No estimate of device hours for {', '.join(dict.fromkeys(unmeasured))}: not measured {where} with these "
             "settings. To get one, run this with your experiment file and any --set, then ask again:",
             f"    sbatch {'' if wants_gpus else '--gres=none '}{script} --experiment EXPERIMENT "
-            f"--out {shlex.quote(str(job.folder.path))}",
+            f"--out {shlex.quote(str(plan.folder.path))}",
         ]
     return "\n".join(lines)
 
 
 def _measurement_of(member: Member, known: Sequence[Measurement], wants_gpus: bool) -> Measurement | None:
     """The latest of those on the right kind of device, and in the default placement if there is one."""
-    experiment = member.job.experiment
+    experiment = member.plan.experiment
     wanted = (measurements.workload_of(experiment, member.model), member.part, experiment.train.ranks)
     fitting = [one for one in reversed(known) if (one.workload, one.part, one.ranks) == wanted]
     return max(fitting, key=lambda one: (bool(one.gpus) == wants_gpus, not (one.settings or one.scaling)), default=None)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from hpcml.cluster.profile import Profile
 from hpcml.errors import InputError
-from hpcml.pipeline.job import Job
-from hpcml.pipeline.member import Member, effort
-from hpcml.pipeline.units import Stage
+from hpcml.pipeline.members.member import Member, effort
+from hpcml.pipeline.plan import Plan
+from hpcml.pipeline.stages import Stage
 
 _SECONDS_WORTH_A_JOB = 600
 _MOST_CPU_CORES = 8  # small jobs start sooner, and leave a GPU node's cores to its GPUs
@@ -42,19 +42,19 @@ class Request:
         return f"{self.name}: {self.jobs} {'job' if self.jobs == 1 else 'jobs, each'} with {each}"
 
 
-def waves(job: Job, members: Sequence[Member], stages: list[Stage], profile: Profile) -> list[list[Request]]:
+def waves(plan: Plan, members: Sequence[Member], stages: list[Stage], profile: Profile) -> list[list[Request]]:
     """The requests of a wave run side by side, once those of the wave before have ended."""
     result: list[list[Request]] = []
     scoring = Request("", (), cores=_cpu_cores(profile, _SCORING_CORES), is_after_training=True)
     for stage in stages:
         if stage.spread == "training":
-            result += _training(job, stage, members, profile)
+            result += _training(plan, stage, members, profile)
         elif not result and stage.is_settled():
             continue
         elif stage.spread == "together":
-            result.append([_preprocessing(job, stage, profile)])
-        elif len(stage.units) > 1:
-            jobs = min(len(stage.units), profile.max_jobs)
+            result.append([_preprocessing(plan, stage, profile)])
+        elif len(stage.items) > 1:
+            jobs = min(len(stage.items), profile.max_jobs)
             result.append([replace(scoring, name=stage.name, stages=(stage.name,), jobs=jobs)])
         elif result and (last := result[-1][0]).is_after_training and last.jobs == 1:
             result[-1] = [replace(last, stages=(*last.stages, stage.name))]
@@ -63,21 +63,21 @@ def waves(job: Job, members: Sequence[Member], stages: list[Stage], profile: Pro
     return result
 
 
-def _preprocessing(job: Job, stage: Stage, profile: Profile) -> Request:
-    size = sum(inputs.bytes for inputs in job.inputs.values())
+def _preprocessing(plan: Plan, stage: Stage, profile: Profile) -> Request:
+    size = sum(inputs.bytes for inputs in plan.inputs.values())
     cores = _cpu_cores(profile, max(_SCORING_CORES, math.ceil(size / _INPUT_BYTES_A_RANK)))
     ranks = min(cores, 1 + size // _INPUT_BYTES_A_RANK) if _has_mpi(profile) else 1
     return Request(stage.name, (stage.name,), tasks=ranks, cores=cores // ranks, must_succeed=True)
 
 
-def _training(job: Job, stage: Stage, members: Sequence[Member], profile: Profile) -> list[list[Request]]:
+def _training(plan: Plan, stage: Stage, members: Sequence[Member], profile: Profile) -> list[list[Request]]:
     requests = []
     for name, is_network in (("networks", True), ("shallow", False)):
         own = [member for member in members if member.model.row.is_network == is_network]
         if missing := [member for member in own if not member.is_done()]:
             # The shape follows from all members and not from the missing ones, since it sets their threads.
             request = Request(name, (stage.name,), tuple(member.name for member in own))
-            request, seats = _shaped(request, job.experiment.train.ranks, is_network, profile)
+            request, seats = _shaped(request, plan.experiment.train.ranks, is_network, profile)
             requests.append(replace(request, jobs=_job_count(missing, request, seats, profile)))
     if len(requests) == 2 and profile.max_jobs > 1:
         networks, shallow = requests

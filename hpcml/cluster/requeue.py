@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 
 from hpcml import scheduler, stopping
 from hpcml.errors import DiskFullError, SlurmError, Stopped
-from hpcml.pipeline.progress import Log
 from hpcml.store import atomic
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import connect
+from hpcml.workers.progress import Log
 
 _MOST_FRUITLESS_RESTARTS = 3
 _GO_ON = "start it again to go on from what is saved"
@@ -24,7 +24,7 @@ def surviving(folder: RunFolder, only_at: Collection[int] | None = None) -> Iter
         try:
             yield
         except Stopped:
-            replicas, step = connect(), scheduler.Step.current()
+            replicas, step = connect(), scheduler.JobStep.current()
             if replicas.is_leader:
                 is_wanted = only_at is None or stopping.received() in only_at
                 Log().note(f"stopped by a signal; {_requeue(step, folder) if step and is_wanted else _GO_ON}")
@@ -33,7 +33,7 @@ def surviving(folder: RunFolder, only_at: Collection[int] | None = None) -> Iter
             raise
 
 
-def _requeue(step: scheduler.Step, folder: RunFolder) -> str:
+def _requeue(step: scheduler.JobStep, folder: RunFolder) -> str:
     _wait_for_other_tasks(step, folder)
     try:
         job = step.queued()
@@ -51,7 +51,7 @@ def _requeue(step: scheduler.Step, folder: RunFolder) -> str:
     return f"job {step.job} is requeued"
 
 
-def _wait_for_other_tasks(step: scheduler.Step, folder: RunFolder) -> None:
+def _wait_for_other_tasks(step: scheduler.JobStep, folder: RunFolder) -> None:
     """A requeue ends the whole job, whose tasks on other nodes may still be saving."""
     deadline = time.monotonic() + stopping.SECONDS_TO_SAVE
     while time.monotonic() < deadline and any(
@@ -60,7 +60,7 @@ def _wait_for_other_tasks(step: scheduler.Step, folder: RunFolder) -> None:
         time.sleep(0.2)
 
 
-def _is_fruitless(step: scheduler.Step, folder: RunFolder) -> bool:
+def _is_fruitless(step: scheduler.JobStep, folder: RunFolder) -> bool:
     """A limit too short for any progress would otherwise be billed for ever."""
     latest = 0
     for path in folder.path.rglob("*"):

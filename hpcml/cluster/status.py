@@ -6,17 +6,17 @@ from statistics import mean
 from typing import Literal
 
 from hpcml.cluster.submission import Submission, known_jobs
-from hpcml.data.shard_files import ShardFiles
+from hpcml.data.shards.files import ShardFiles
 from hpcml.errors import SlurmError
 from hpcml.experiment import Experiment
 from hpcml.models.table import SOURCE_GRID
-from hpcml.pipeline.member import Member, members_of
-from hpcml.pipeline.plan import stored_job
-from hpcml.pipeline.progress import duration
-from hpcml.pipeline.scenarios import scenarios_of
-from hpcml.pipeline.units import stages_of
+from hpcml.pipeline.apply.scenarios import scenarios_of
+from hpcml.pipeline.members.member import Member, members_of
+from hpcml.pipeline.planning import stored_plan
+from hpcml.pipeline.stages import stages_of
 from hpcml.store import atomic, fresh
 from hpcml.store.folder import RunFolder
+from hpcml.workers.progress import duration
 
 STATES = ("done", "running", "waiting", "failed")
 
@@ -82,15 +82,15 @@ def status_of(folder: RunFolder) -> Status:
             None,
         )
 
-    job = stored_job(Experiment.load(max(candidates, key=lambda path: path.stat().st_mtime_ns)), folder)
-    members = members_of(job)
+    plan = stored_plan(Experiment.load(max(candidates, key=lambda path: path.stat().st_mtime_ns)), folder)
+    members = members_of(plan)
     states = {member.name: _member_status(member) for member in members}
     stages: dict[str, str] = {}
-    for stage in stages_of(job, members):
+    for stage in stages_of(plan, members):
         is_ready = all(state == "done" for state in stages.values())
-        is_held = is_ready and any(unit.claim.living_holder() for unit in stage.units)
+        is_held = is_ready and any(item.claim.living_holder() for item in stage.items)
         stages[stage.name] = "done" if is_ready and stage.is_settled() else "running" if is_held else "waiting"
-    failed = {scenario.name: why for scenario in scenarios_of(job) if (why := scenario.failure())}
+    failed = {scenario.name: why for scenario in scenarios_of(plan) if (why := scenario.failure())}
     is_finished = set(stages.values()) == {"done"}
     cause = _cause(submissions, crash) if not is_finished else crash
     used = {SOURCE_GRID, *(member.model.row.resolution for member in members)}

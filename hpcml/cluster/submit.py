@@ -24,14 +24,14 @@ from hpcml.cluster.submission import Submission
 from hpcml.cluster.tasks import SubmittedTask
 from hpcml.errors import SlurmError
 from hpcml.experiment import Experiment
-from hpcml.pipeline.job import Job
-from hpcml.pipeline.member import members_of
-from hpcml.pipeline.plan import found_by, preview
-from hpcml.pipeline.progress import Log
-from hpcml.pipeline.units import stages_of
+from hpcml.pipeline.members.member import members_of
+from hpcml.pipeline.plan import Plan
+from hpcml.pipeline.planning import found_by, preview
+from hpcml.pipeline.stages import stages_of
 from hpcml.store import removing
 from hpcml.store.folder import RunFolder
 from hpcml.training.replicas import RANK_VARIABLES
+from hpcml.workers.progress import Log
 
 NOTHING_MISSING = "Nothing is missing, so there is nothing to submit."
 _WARNING_SECONDS = 120
@@ -72,24 +72,24 @@ def describe(
     experiment: Experiment, folder: RunFolder, profile: Profile, force: bool, measured: Path | None = None
 ) -> str:
     """The plan, its device hours and the job scripts. Nothing is written."""
-    job = preview(experiment, folder, force, Log())
-    plan = list(_in_order(_waves(job, profile)))
-    hours = estimate(job, profile.gpus_per_node > 0, measured)
-    names = {request.name: f"{request.name.upper()}_ID" for request, _ in plan}
+    plan = preview(experiment, folder, force, Log())
+    ordered = list(_in_order(_waves(plan, profile)))
+    hours = estimate(plan, profile.gpus_per_node > 0, measured)
+    names = {request.name: f"{request.name.upper()}_ID" for request, _ in ordered}
     logs = _plain_name(_new_submission(folder).path)
-    scripts = [_executor(request, after, names, profile, logs).script(request.jobs) for request, after in plan]
-    lines = [f"{request}{'; after ' if after else ''}{', '.join(r.name for r in after)}" for request, after in plan]
-    return "\n\n".join(filter(None, ["\n".join(lines), hours, *scripts])) if plan else NOTHING_MISSING
+    scripts = [_executor(request, after, names, profile, logs).script(request.jobs) for request, after in ordered]
+    lines = [f"{request}{'; after ' if after else ''}{', '.join(r.name for r in after)}" for request, after in ordered]
+    return "\n\n".join(filter(None, ["\n".join(lines), hours, *scripts])) if ordered else NOTHING_MISSING
 
 
 def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: bool) -> list[submitit.Job[None]]:
     """Either all jobs are queued, or none."""
-    planned = preview(experiment, folder, force, Log())
-    if not (plan := list(_in_order(_waves(planned, profile)))):
+    plan = preview(experiment, folder, force, Log())
+    if not (ordered := list(_in_order(_waves(plan, profile)))):
         Log().note(NOTHING_MISSING)
         return []
     submission = _new_submission(folder)
-    submission.begin(planned.experiment, *found_by(planned))
+    submission.begin(plan.experiment, *found_by(plan))
     if (logs := _plain_name(submission.path)) != submission.path:
         logs.parent.mkdir(parents=True, exist_ok=True)
         logs.symlink_to(submission.path)
@@ -97,7 +97,7 @@ def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: b
     ids: dict[str, str] = {}
     jobs: list[submitit.Job[None]] = []
     try:
-        for request, after in plan:
+        for request, after in ordered:
             queued = _queue(request, _executor(request, after, ids, profile, logs), submission, force)
             ids[request.name] = scheduler.array_of(queued[0].job_id)
             submission.note_jobs({job: name for name, job in ids.items()}, time.time())
@@ -111,19 +111,19 @@ def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: b
     return jobs
 
 
-def _waves(job: Job, profile: Profile) -> list[list[Request]]:
+def _waves(plan: Plan, profile: Profile) -> list[list[Request]]:
     if scheduler.is_present():
         largest_array = max(1, int(scheduler.configuration()["MaxArraySize"]))
         profile = profile.model_copy(update={"max_jobs": min(profile.max_jobs, largest_array)})
-    members = members_of(job)
-    return waves(job, members, stages_of(job, members), profile)
+    members = members_of(plan)
+    return waves(plan, members, stages_of(plan, members), profile)
 
 
-def _in_order(plan: list[list[Request]]) -> Iterator[tuple[Request, list[Request]]]:
+def _in_order(in_waves: list[list[Request]]) -> Iterator[tuple[Request, list[Request]]]:
     """Each request with all those that it follows."""
-    for number, wave in enumerate(plan):
+    for number, wave in enumerate(in_waves):
         for request in wave:
-            yield request, [earlier for before in plan[:number] for earlier in before]
+            yield request, [earlier for before in in_waves[:number] for earlier in before]
 
 
 def _new_submission(folder: RunFolder) -> Submission:

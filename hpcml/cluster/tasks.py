@@ -40,7 +40,7 @@ class MemberTask(Checkpointable):
     @property
     def members(self) -> list[str]:
         """Names such as "lenet/3" or, on a ladder, "gan/0/12to3"."""
-        from hpcml.pipeline.member import member_name
+        from hpcml.pipeline.members.member import member_name
 
         models, numbers = self.experiment.trained_models, range(self.experiment.train.members)
         return [member_name(model.name, k, part) for model in models for k in numbers for part in self.experiment.parts]
@@ -49,7 +49,7 @@ class MemberTask(Checkpointable):
         """Returns the member's folder, and raises `MemberError` if it fails."""
         # Submitit's other executors requeue by their own handler, which gets the signal after the saving.
         with surviving(self.folder) if os.environ.get("SUBMITIT_EXECUTOR") == "slurm" else nullcontext():
-            from hpcml.pipeline.stages import Share, execute
+            from hpcml.pipeline.execution import Share, execute
 
             if member not in self.members:
                 raise InputError(unknown("member", str(member), self.members))

@@ -5,9 +5,9 @@ import re
 import cftime
 import numpy as np
 
+from hpcml.chunks import cut
 from hpcml.data import limits
 from hpcml.experiment import periods
-from hpcml.pieces import cut
 
 DAY_UNITS = "days since 1970-01-01"
 HOUR = 3600

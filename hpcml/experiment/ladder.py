@@ -21,7 +21,7 @@ class Rung(Section):
     files: Names | None = None
 
 
-class Climate(Section):
+class ClimateTable(Section):
     files: dict[str, Names]  # by the rung's km
     split: Split | None = None
 
@@ -42,7 +42,7 @@ class LadderExperiment(Experiment):
 
     target: LadderTarget
     rungs: Annotated[list[Rung], Field(min_length=2, max_length=8)]
-    climates: dict[str, Climate] = {}
+    climates: dict[str, ClimateTable] = {}
 
     is_daily: ClassVar[bool] = False
     derived: ClassVar[tuple[str, ...]] = ("predictors",)

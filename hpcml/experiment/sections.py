@@ -56,7 +56,7 @@ Months = Annotated[
 ]
 Bound = Annotated[float, Field(allow_inf_nan=True)]
 Range = Annotated[tuple[Bound, Bound], AfterValidator(_rising)]
-Step = Annotated[
+TimeStep = Annotated[
     Literal["1D", "12h", "8h", "6h", "4h", "3h", "2h", "1h"],
     BeforeValidator(
         lambda step: "1D" if step in ("1d", "24h") else step.replace("H", "h") if isinstance(step, str) else step
@@ -69,7 +69,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 STATEMENTS = ("units", "kind", "totals")
-BY_VARIABLE = ("statistic", "valid", *STATEMENTS)  # the keys of `Fields` whose tables name variables
+BY_VARIABLE = ("statistic", "valid", *STATEMENTS)  # the keys of `GriddedInput` whose tables name variables
 
 
 def per_day(step: str) -> int:
@@ -113,7 +113,7 @@ class Reading(Section):
         return {key: value for key, value in dump(self).items() if value or key not in Reading.model_fields}
 
 
-class Fields(Reading):
+class GriddedInput(Reading):
     """What predictors and a gridded target have in common."""
 
     region: Region | None = None
@@ -121,11 +121,11 @@ class Fields(Reading):
     valid: dict[str, Range] = {}
 
 
-class Predictors(Fields):
+class Predictors(GriddedInput):
     files: Names
     variables: Variables
     months: Months = list(range(1, 13))
-    step: Step = "1D"
+    step: TimeStep = "1D"
     history: Annotated[Count, Field(le=240)] | None = None
     indices: Annotated[list[Index], BeforeValidator(as_list), AfterValidator(_distinct)] | None = None
     day_start: int = Field(default=0, ge=-23, le=23)
@@ -211,7 +211,7 @@ class ModelTable(Tuning):
     variables: Names | None = None
 
 
-class Stations(Fields):
+class Stations(GriddedInput):
     """Observations that no model trains on."""
 
     files: Names

@@ -9,11 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.sections import (
     BY_VARIABLE,
-    Fields,
+    GriddedInput,
     Names,
     Period,
     Predictors,
-    Step,
+    TimeStep,
     Variables,
     as_list,
     check_variable,
@@ -27,7 +27,7 @@ def _condition(text: str) -> str:
     return text
 
 
-class Target(Fields):
+class Target(GriddedInput):
     """Each task has its own kind. A key that a release adds is None by default, so that stored runs stay current."""
 
     files: Names | None = None
@@ -83,7 +83,7 @@ class EventsTarget(Target):
 
 class StormsTarget(EventsTarget):
     position: tuple[str, str] | None = None
-    step: Step = "1D"
+    step: TimeStep = "1D"
 
     only_with_files: ClassVar[tuple[str, ...]] = ("select", *BY_VARIABLE)
 

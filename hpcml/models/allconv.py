@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from torch import nn
 
-from hpcml.models.exits import exit_to
 from hpcml.models.geometry import Geometry
+from hpcml.models.output_layers import exit_to
 
 WIDTHS = (128, 64, 32, 16)
 

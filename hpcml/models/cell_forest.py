@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
+from hpcml.chunks import Rows
 from hpcml.models.forest import mean_of_leaves, nodes_of
 from hpcml.models.geometry import Geometry
 from hpcml.models.linear import day_spans
-from hpcml.pieces import Rows
 
 MOST_CASES = 500_000
 MOST_CASES_A_TREE = 20_000

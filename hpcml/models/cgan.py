@@ -5,8 +5,8 @@ import math
 import numpy as np
 from torch import Tensor, nn
 
-from hpcml.models.exits import Interpolate, Pick, Refine, stacked
 from hpcml.models.geometry import Geometry
+from hpcml.models.output_layers import Interpolate, Pick, Refine, stacked
 from hpcml.models.unet import WIDTHS, unet_trunk
 
 NOISE_MAPS = 2

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from hpcml.models.search import Arrays, inner_folds
-from hpcml.models.steps import Step, linear_weights
+from hpcml.models.steps import LadderStep, linear_weights
 
 PENALTIES = np.logspace(-6, 1, 15)  # shares of the inputs' total variance
 MOST_RESIDUALS = 512
@@ -39,7 +39,7 @@ class _Regression:
         return {"centre": self.centre, "directions": self.directions, "weights": weights, "mean": self.mean}
 
 
-def fit(coarse: np.ndarray, fine: np.ndarray, step: Step, groups: np.ndarray, penalty: float | str) -> Arrays:
+def fit(coarse: np.ndarray, fine: np.ndarray, step: LadderStep, groups: np.ndarray, penalty: float | str) -> Arrays:
     """From samples x rows x columns. A missing coarse cell counts as dry, and a missing fine one as interpolated."""
     coarse = np.nan_to_num(coarse)
     x, y = (own.reshape(len(own), -1) for own in (coarse, np.where(np.isnan(fine), step.bilinear(coarse), fine)))
@@ -58,7 +58,7 @@ def fit(coarse: np.ndarray, fine: np.ndarray, step: Step, groups: np.ndarray, pe
 
 
 def draw(
-    arrays: Arrays, trained: Step, step: Step, coarse: np.ndarray, randoms: Sequence[np.random.Generator]
+    arrays: Arrays, trained: LadderStep, step: LadderStep, coarse: np.ndarray, randoms: Sequence[np.random.Generator]
 ) -> np.ndarray:
     """One field for each coarse one, with its own generator.
 
@@ -87,7 +87,9 @@ def _mean(arrays: Arrays, x: np.ndarray) -> np.ndarray:
     return (x - arrays["centre"]) @ arrays["directions"].T @ arrays["weights"] + arrays["mean"]
 
 
-def _copies(trained: Step, step: Step, axis: int) -> Iterator[tuple[np.ndarray, slice, np.ndarray, np.ndarray]]:
+def _copies(
+    trained: LadderStep, step: LadderStep, axis: int
+) -> Iterator[tuple[np.ndarray, slice, np.ndarray, np.ndarray]]:
     """Along an axis: a copy's coarse cells, the fine ones that it covers, the weights to these, and its fading."""
     size, own, wanted = trained.shape[axis], trained.positions[axis], step.positions[axis]
     if size == step.shape[axis] and np.array_equal(own, wanted):

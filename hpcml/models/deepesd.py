@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from torch import nn
 
-from hpcml.models.exits import small
 from hpcml.models.geometry import Geometry
+from hpcml.models.output_layers import small
 from hpcml.models.table import check_dense_layer
 
 WIDTHS = (50, 25, 10)

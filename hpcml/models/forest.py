@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from hpcml.pieces import cut, spans
+from hpcml.chunks import cut, spans
 
 _WALKS_AT_ONCE = 2**15  # pairs of a sample and a tree; this many stay in cache
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, leaky_relu, pixel_shuffle
 
-from hpcml.models.exits import small, stacked
-from hpcml.models.steps import Step, linear_weights
+from hpcml.models.output_layers import small, stacked
+from hpcml.models.steps import LadderStep, linear_weights
 
 COARSE_NOISE, FINE_NOISE = 4, 2  # maps
 
@@ -16,7 +16,7 @@ _REACH_OF_A_BODY = 64
 _MOST_GAIN = 8.0  # the logarithm of the largest factor on the coarse rain
 
 
-def noise_shapes(step: Step) -> list[tuple[int, ...]]:
+def noise_shapes(step: LadderStep) -> list[tuple[int, ...]]:
     return [(COARSE_NOISE, *step.shape), (FINE_NOISE, *step.fine_shape)]
 
 
@@ -30,7 +30,7 @@ class Zoom(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, step: Step, factor: int = 1) -> None:
+    def __init__(self, step: LadderStep, factor: int = 1) -> None:
         super().__init__()
         for name, positions, size in zip(("rows", "columns"), step.positions, step.shape, strict=True):
             weights = linear_weights(positions, (np.arange(size * factor) + 0.5) / factor - 0.5)
@@ -44,7 +44,7 @@ class Zoom(nn.Module):
 class Grids(nn.Module):
     """What a generator must know of the grids at hand. Its weights serve any."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: LadderStep) -> None:
         super().__init__()
         self.rain = Zoom(step)
         self.features = nn.Identity() if step.conserves else Zoom(step, step.factor)

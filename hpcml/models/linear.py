@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hpcml.chunks import Rows, spans
 from hpcml.models.geometry import Geometry
-from hpcml.pieces import Rows, spans
 
 _STABILISER = 1e-6  # for predictors that are constant at a point, such as orography
 _VALUES_A_PIECE = 2**22

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import linalg
 
+from hpcml.chunks import Rows, spans
 from hpcml.models.geometry import Geometry
 from hpcml.models.search import inner_folds
-from hpcml.pieces import Rows, spans
 
 MOST_COMPONENTS = 2048
 PENALTIES = np.logspace(-7, 0, 15)  # for each day, on inputs scaled to a total variance of 1

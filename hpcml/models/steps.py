@@ -40,14 +40,14 @@ def block_means(fields: np.ndarray, factor: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class LadderStep:
     shape: tuple[int, ...]  # of the coarse grid
     positions: Positions
     ratio: float
     conserves: bool  # each coarse cell is the mean of the fine ones in it
 
     @classmethod
-    def regular(cls, shape: tuple[int, ...], ratio: float, conserves: bool) -> "Step":
+    def regular(cls, shape: tuple[int, ...], ratio: float, conserves: bool) -> "LadderStep":
         return cls(shape, regular_positions(shape, ratio), ratio, conserves)
 
     @property
@@ -68,13 +68,13 @@ class Step:
         )
         return rows, columns
 
-    def then(self, other: "Step") -> "Step":
+    def then(self, other: "LadderStep") -> "LadderStep":
         """This step and the next as one."""
         rows, columns = (
             line_through(np.arange(len(own)), own)(later)
             for own, later in zip(self.positions, other.positions, strict=True)
         )
-        return Step(self.shape, (rows, columns), self.ratio * other.ratio, self.conserves and other.conserves)
+        return LadderStep(self.shape, (rows, columns), self.ratio * other.ratio, self.conserves and other.conserves)
 
     def spread(self, coarse: np.ndarray) -> np.ndarray:
         """Each fine cell takes the value of the coarse cell that holds it."""

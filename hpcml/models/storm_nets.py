@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad, unfold
 
-from hpcml.models.exits import small
+from hpcml.models.output_layers import small
 
 HIDDEN = 64
 CODE = 32

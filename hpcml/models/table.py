@@ -11,7 +11,7 @@ SOURCE_GRID = "source"
 CONSTRAINED_HEADS = ("additive", "multiplicative")
 MOST_DENSE_WEIGHTS = 2**30  # with gradients and Adam's moments, 16 GB
 
-_OWN = "hpcml.models.own:Own"
+_OWN = "hpcml.models.adapters:PlainNetwork"
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from hpcml.models.exits import Refine, exit_to, own_cells, small
 from hpcml.models.geometry import Geometry
+from hpcml.models.output_layers import Refine, exit_to, own_cells, small
 
 WIDTHS = (16, 32, 64, 128)
 LARGE_WIDTHS = (64, 128, 256, 512)

@@ -5,7 +5,7 @@ Pressure is in hPa, temperature in K, specific humidity in kg/kg, wind in m/s an
 
 import numpy as np
 
-from hpcml.pieces import spans
+from hpcml.chunks import spans
 
 DRY_GAS_CONSTANT = 287.047
 HEAT_CAPACITY = 1004.666

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from hpcml.errors import InputError
 from hpcml.experiment.experiment import Experiment, check_task
-from hpcml.pipeline.progress import Log
-from hpcml.pipeline.worker import Seat, complete
 from hpcml.store import fresh
 from hpcml.store.folder import RunFolder
 from hpcml.tasks import TASKS
+from hpcml.workers.progress import Log
+from hpcml.workers.worker import Seat, complete
 
 
 class _Demo:

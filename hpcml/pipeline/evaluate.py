@@ -6,21 +6,21 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from hpcml.data import blocks
-from hpcml.data.shard_files import EXTRAS, has_same_values
-from hpcml.data.shards import Shards
+from hpcml.data.shards import blocks
+from hpcml.data.shards.files import EXTRAS, has_same_values
+from hpcml.data.shards.reader import Shards
 from hpcml.models.table import SOURCE_GRID
-from hpcml.pipeline import data_recipes
-from hpcml.pipeline.job import Job
-from hpcml.pipeline.member import Member, member_name
-from hpcml.pipeline.worker import Seat, claim_if_unsettled
+from hpcml.pipeline.members.member import Member, member_name
+from hpcml.pipeline.plan import Plan
+from hpcml.pipeline.preprocess import data_recipes
 from hpcml.store import atomic, fresh, products
 from hpcml.store.arrays import write_arrays
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
-from hpcml.tasks.base import Evaluation, MemberOutput
-from hpcml.tasks.stored import write_table
+from hpcml.tasks.common.results import write_table
+from hpcml.tasks.common.task import Evaluation, MemberOutput
 from hpcml.verify import bootstrap
+from hpcml.workers.worker import Seat, claim_if_unsettled
 
 _SCORING = 3  # raised when scores or the files beside them change, so that stored runs are scored again
 _REPORTED = ("fingerprint", "station_contents")
@@ -30,14 +30,14 @@ _STATIONS_GONE = "The files of [stations] are gone, so there are no scores at th
 class Evaluate:
     name = "evaluate"
 
-    def __init__(self, job: Job, members: Sequence[Member]) -> None:
-        self.job, self.folder = job, job.folder
-        order = [model.name for model in job.experiment.trained_models]
+    def __init__(self, plan: Plan, members: Sequence[Member]) -> None:
+        self.plan, self.folder = plan, plan.folder
+        order = [model.name for model in plan.experiment.trained_models]
         self.members = sorted(members, key=lambda member: (order.index(member.model.name), member.number))
-        self.claim, self.product = job.folder.claim(self.name), products.results(job.folder)
+        self.claim, self.product = plan.folder.claim(self.name), products.results(plan.folder)
 
     def is_settled(self) -> bool:
-        stations, folder = self.job.stations, self.folder
+        stations, folder = self.plan.stations, self.folder
         return (
             self.product.is_current(self._fingerprint())
             and (not stations or stations.contents == self.product.read().get("station_contents"))
@@ -46,26 +46,26 @@ class Evaluate:
         )
 
     def do(self, seat: Seat) -> None:
-        job, shards, made_from = self.job, self.job.shards(SOURCE_GRID), self._fingerprint()
+        plan, shards, made_from = self.plan, self.plan.shards(SOURCE_GRID), self._fingerprint()
         outputs = self._outputs()
-        experiment = job.experiment if job.stations else job.experiment.model_copy(update={"stations": None})
+        experiment = plan.experiment if plan.stations else plan.experiment.model_copy(update={"stations": None})
         with threadpool_limits(1, "blas"):  # on a busy machine, threads make small products many times slower
-            evaluation = job.task.evaluate(experiment, shards, outputs)
-        if job.stations:
-            job.stations.check_unchanged()
+            evaluation = plan.task.evaluate(experiment, shards, outputs)
+        if plan.stations:
+            plan.stations.check_unchanged()
 
         notes = self._notes(outputs, evaluation.test_blocks) + evaluation.notes
-        notes += [_STATIONS_GONE] * bool(job.experiment.stations and not job.stations)
+        notes += [_STATIONS_GONE] * bool(plan.experiment.stations and not plan.stations)
         results: dict[str, Any] = {
             "fingerprint": made_from,
             "predicts_by": self._predicts_by(shards, outputs),
-            "task": job.experiment.task,
+            "task": plan.experiment.task,
             "models": list(evaluation.predictions),
             "members": {name: list(members) for name, members in outputs.items()},
-            "parts": job.experiment.parts,
+            "parts": plan.experiment.parts,
             "failures": {member.name: cause for member in self.members if (cause := member.failure())},
             "fitted": evaluation.fitted,
-            "station_contents": job.stations and job.stations.contents,
+            "station_contents": plan.stations and plan.stations.contents,
             "leads": evaluation.leads,
             "notes": notes,
             "data": {key: value for key, value in shards.manifest.items() if key not in ("parts", "files")},
@@ -93,7 +93,7 @@ class Evaluate:
             for number in numbers
             for part in results.get("parts", [""])
         }
-        return scored <= unchanged and has_same_values(results.get("data", {}), self.job.manifest)
+        return scored <= unchanged and has_same_values(results.get("data", {}), self.plan.manifest)
 
     def _outputs(self) -> dict[str, dict[int, MemberOutput]]:
         outputs: dict[str, dict[int, MemberOutput]] = {}
@@ -105,15 +105,16 @@ class Evaluate:
         return outputs
 
     def _write(self, out: RunFolder, evaluation: Evaluation, shards: Shards) -> None:
-        from hpcml.data import climate, output
+        from hpcml.data.files import output
+        from hpcml.data.predictors import climate
 
         for name, pieces in evaluation.predictions.items():
             about = {"title": f"Test-period predictions of {name}", "comment": shards.manifest.get("target", "")}
             output.write(out.predictions(name), pieces, about.copy)
         for name, table in evaluation.tables.items():
             write_table(out.table(name), table)
-        if self.job.experiment.is_daily:
-            write_arrays(out.schema / climate.FILE, climate.Climate(shards).measure(shards))
+        if self.plan.experiment.is_daily:
+            write_arrays(out.schema / climate.FILE, climate.TrainingClimate(shards).measure(shards))
         for name in EXTRAS:
             if fresh.exists(shards.folder / name):
                 with atomic.writing(out.schema / name) as temporary:
@@ -123,13 +124,13 @@ class Evaluate:
 
     def _fingerprint(self) -> str:
         states = [[m.name, m.files.read_provenance() if m.is_done() else m.failure()] for m in self.members]
-        stations = self.job.experiment.stations
+        stations = self.plan.experiment.stations
         return fingerprint(
             {
                 "scoring": _SCORING,
-                "data": self.job.manifest.get("fingerprint"),
+                "data": self.plan.manifest.get("fingerprint"),
                 "members": states,
-                "date": self.job.experiment.report.date,
+                "date": self.plan.experiment.report.date,
                 "stations": stations and stations.model_dump(mode="json", exclude={"files"}),
             }
         )
@@ -141,13 +142,13 @@ class Evaluate:
             {
                 "scoring": _SCORING,
                 "members": [[m.name, m.settings, m.files.checksum(m.files.weights)] for m in used],
-                "settings": data_recipes.settings_of(self.job.experiment, shards.manifest),
+                "settings": data_recipes.settings_of(self.plan.experiment, shards.manifest),
                 "data": [shards.manifest.get(key) for key in ("digests", "channels", "variables", "checksums")],
             }
         )
 
     def _notes(self, outputs: dict[str, dict[int, MemberOutput]], test_blocks: int) -> list[str]:
-        experiment, notes = self.job.experiment, []
+        experiment, notes = self.plan.experiment, []
         if experiment.train.validation == "none":
             notes.append(
                 "Without validation, any thresholds come from the training days, and there is no ranking or blend."

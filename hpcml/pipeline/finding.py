@@ -7,18 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hpcml.data.netcdf import find_files
-from hpcml.data.shard_files import ShardFiles, fingerprints_of
+from hpcml.data.files.netcdf import find_files
+from hpcml.data.shards.files import ShardFiles, fingerprints_of
 from hpcml.errors import InputError, naming
 from hpcml.experiment import Experiment
 from hpcml.models.table import SOURCE_GRID
-from hpcml.pipeline import data_recipes, scenarios
-from hpcml.pipeline.job import Job, Queued, stored_manifest
-from hpcml.pipeline.progress import Progress
+from hpcml.pipeline.apply import scenarios
+from hpcml.pipeline.plan import Plan, Queued, stored_manifest
+from hpcml.pipeline.preprocess import data_recipes
 from hpcml.store import fresh
 from hpcml.store.fingerprints import Recipe
 from hpcml.store.folder import RunFolder
 from hpcml.store.inputs import InputFiles
+from hpcml.workers.progress import Progress
 
 
 class Finder:
@@ -64,7 +65,7 @@ class Finder:
         inputs = {name: InputFiles.read(paths, self.digests) for name, paths in self.paths.items()}
         return data_recipes.recipe_of(self.experiment, inputs, stored_manifest(self.folder)), inputs
 
-    def scenarios(self, job: Job) -> dict[str, tuple[InputFiles, int]]:
+    def scenarios(self, plan: Plan) -> dict[str, tuple[InputFiles, int]]:
         """A finished scenario outlasts its files."""
         found = {}
         for name, section in self.experiment.scenarios.items():
@@ -75,7 +76,7 @@ class Finder:
             remaining = self._remaining(section.files)
             found[name] = remaining, scenarios.count_pieces(remaining)
             if stored and remaining.is_part_of(stored[0].digests):
-                as_stored = scenarios.Scenario(replace(job, scenario_inputs={name: stored}), name)
+                as_stored = scenarios.ScenarioWork(replace(plan, scenario_inputs={name: stored}), name)
                 if not remaining.paths or as_stored.is_done():
                     self.progress.note(f"files of {as_stored.name} are gone, so it cannot be made again")
                     found[name] = stored

@@ -1,157 +1,91 @@
-"""Turning an experiment into a job, after every check that can be made before the work starts."""
+"""A job: one command's snapshot of the settings and of what its input files contain."""
 
-import shlex
-from dataclasses import replace
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from hpcml.data.shards.files import ShardFiles, fingerprints_of
+from hpcml.data.shards.reader import Shards
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, own_code
-from hpcml.pipeline import data_recipes, finding, scenarios
-from hpcml.pipeline.job import Job, Queued, stored_manifest
-from hpcml.pipeline.member import Member, cost_of, members_of
-from hpcml.pipeline.member_recipes import with_kept_defaults
-from hpcml.pipeline.preprocess import Preprocess
-from hpcml.pipeline.progress import Progress
-from hpcml.pipeline.units import preprocessor_of
-from hpcml.store import atomic, fresh
+from hpcml.experiment.variants import Model
+from hpcml.models.table import SOURCE_GRID
+from hpcml.store import products
+from hpcml.store.fingerprints import Recipe, fingerprint
 from hpcml.store.folder import RunFolder
+from hpcml.store.inputs import InputFiles
+from hpcml.tasks import TASKS, Task
 
 
-def plan(
-    experiment: Experiment,
-    folder: RunFolder,
-    force: bool,
-    ranks: int,
-    progress: Progress,
-    queued: Queued | None = None,
-) -> tuple[Job, Preprocess]:
-    """Also gives its first unit, with any source files that it has opened. A refusal changes nothing on disk.
+@dataclass(frozen=True)
+class Queued:
+    """What was found when a job was submitted. Its --force covers that, and nothing that happened while it waited."""
 
-    A job that was `queued` was checked then, so a later fault in a scenario costs only that one.
-    """
-    folder.check()
-    digests = atomic.read_json(folder.digests)
-    job, preprocess = _checked(experiment, folder, force, ranks, digests, progress, queued)
-    folder.create(experiment.section_defaults())
-    atomic.write_json(folder.digests, digests)
-    return job, preprocess
+    submitted: float
+    data: str | None = None  # the fingerprint of the settings and files that make the shards
+    stale: Collection[str] = ()  # the names of members, and "preprocess" for the shards
 
 
-def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Progress) -> Job:
-    """The refusals of `plan`, and a job that only shows what is missing. It writes nothing.
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    folder: RunFolder
+    data_recipe: Recipe
+    force: bool = False
+    queued: Queued | None = None
+    inputs: dict[str, InputFiles] = field(default_factory=dict)  # none where it rests on the shards alone
+    scenario_inputs: dict[str, tuple[InputFiles, int]] = field(default_factory=dict)  # each with its number of pieces
+    stations: InputFiles | None = None
+    code: dict[str, str] = field(default_factory=dict)  # the digest of each of the user's files and modules
 
-    In a new folder nothing can be stale, so the input files are not read through.
-    """
-    folder.check()
-    has_work = fresh.exists(folder.shards("")) or fresh.exists(folder.path / "members")
-    return _checked(experiment, folder, force, 1, atomic.read_json(folder.digests) if has_work else None, progress)[0]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Workers and ranks get the job from the process in which the user named its code."""
+        vars(self).update(state)
+        for source in self.code:
+            with suppress(InputError):  # only those who need it are to fail
+                own_code.allow(source)
 
+    @property
+    def task(self) -> Task:
+        return TASKS[self.experiment.task]
 
-def stored_job(experiment: Experiment, folder: RunFolder) -> Job:
-    """A job that only shows what is missing, for input files like those that made the shards."""
-    manifest = stored_manifest(folder)
-    recipe = manifest.get("recipe", {})
-    if not manifest or data_recipes.setting_changes(experiment, manifest):
-        recipe = data_recipes.settings_of(experiment, manifest)
-    found = {name: scenarios.stored_inputs(experiment, folder, name) for name in experiment.scenarios}
-    inputs = {name: stored for name, stored in found.items() if stored}
-    return Job(
-        experiment, folder, recipe, scenario_inputs=inputs, code=atomic.read_json(folder.digests).get("code", {})
-    )
+    @property
+    def paths(self) -> dict[str, list[Path]]:
+        return {name: list(files.paths) for name, files in self.inputs.items()}
 
+    @cached_property
+    def data_fingerprint(self) -> str:
+        return fingerprint(self.data_recipe)
 
-def stale_work(job: Job) -> tuple[list[str], list[Member]]:
-    """How the settings of the training data differ from those of the stored shards, and the members to be lost."""
-    manifest, members = stored_manifest(job.folder), members_of(job)
-    changes = data_recipes.setting_changes(job.experiment, manifest, only_training=True) if manifest else []
-    return changes, [member for member in members if (member.files.has_work() if changes else member.stale_changes())]
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """That of this job's shards, or the results' copy if they were deleted. Empty until they have been made."""
+        manifest = stored_manifest(self.folder)
+        return manifest if self.data_fingerprint in fingerprints_of(manifest) else {}
 
-
-def found_by(job: Job) -> tuple[str, list[str]]:
-    """For `Queued`: the fingerprint of the data, and the names of the stale work."""
-    changes, members = stale_work(job)
-    return job.data_fingerprint, [Preprocess.name] * bool(changes) + [member.name for member in members]
-
-
-def _checked(
-    experiment: Experiment,
-    folder: RunFolder,
-    force: bool,
-    ranks: int,
-    digests: dict[str, Any] | None,
-    progress: Progress,
-    queued: Queued | None = None,
-) -> tuple[Job, Preprocess]:
-    _check_code_is_named(experiment)
-    experiment = with_kept_defaults(experiment, folder)
-    _check_models(experiment, ranks)
-    finder, preprocessor = finding.Finder(experiment, folder, digests, progress, queued), preprocessor_of(experiment)
-    # Before the hashing, which reads every byte, so that a misspelt variable is refused at once.
-    sources = None if stored_manifest(folder) else preprocessor.open(experiment, finder.paths)
-
-    recipe, inputs = finder.data()
-    code = {source: own_code.allow(source) for source in experiment.code_sources}
-    if digests is not None:
-        digests["code"] = code
-    job = Job(experiment, folder, recipe, force, queued, inputs, code=code)
-    job = replace(job, scenario_inputs=finder.scenarios(job), stations=finder.stations())
-    for model in map(job.with_digests, experiment.trained_models):
-        for key in model.own_code:
-            own_code.function(model.settings, key)
-
-    if not (manifest := job.manifest):
-        sources = sources or preprocessor.open(experiment, job.paths)  # a mistake in a change is the better message
-    _check_stale_work(job, progress)
-    preprocess = preprocessor(job, sources)
-    preprocess.check_model_sizes()
-    for scenario in scenarios.scenarios_of(job):
-        if not queued and scenario.inputs.paths and not scenario.is_done():
-            manifest = manifest or sources.predictors.describe()  # type: ignore[union-attr]
-            scenario.open(manifest, experiment.predictors.months)
-    return job, preprocess
-
-
-def _check_stale_work(job: Job, progress: Progress) -> None:
-    changes, members = stale_work(job)
-    if changes:
-        lines = [f"the shards, and so every member: {'; '.join(changes)}"]
-        is_agreed = job.may_replace(Preprocess.name, True)
-    else:
-        by_model = {member.model.name: member.stale_changes() for member in members}
-        lines = [f"members of {name}: {'; '.join(changes)}" for name, changes in by_model.items()]
-        is_agreed = not any(member.is_protected() for member in members)
-    loss = f"discards {'up to ' * bool(changes)}{cost_of(members)}"
-    if not is_agreed:
-        advice = "Submit it again with --force" if job.force else "Add --force"
-        raise InputError(
-            f"{job.folder.path} holds work that other settings or files made:\n"
-            + "".join(f"  {line}\n" for line in lines)
-            + f"{advice} to redo just that, or choose another folder with --out."
-            + f" --force {loss}." * bool(members)
+    def may_replace(self, name: str, for_its_data: bool) -> bool:
+        """Whether the user has agreed to lose this stale work."""
+        queued = self.queued
+        return self.force and (
+            not queued or name in queued.stale or (for_its_data and queued.data == self.data_fingerprint)
         )
-    if members:
-        progress.note(f"--force {loss}: {'; '.join(lines)}")
+
+    def with_digests(self, model: Model) -> Model:
+        """Its settings know the user's functions by the contents of their files, and not by their paths."""
+        for key, reference in model.own_code.items():
+            known_as = {key: Path(reference).name, f"{key} contents": self.code.get(own_code.source_of(reference))}
+            model = replace(model, settings=model.settings | known_as)
+        return model
+
+    def shards(self, resolution: str) -> Shards:
+        files = ShardFiles(self.folder, resolution)
+        if self.data_fingerprint not in fingerprints_of(files.manifest):
+            raise InputError(f"another submission has replaced the shards in {self.folder.path}.")
+        return Shards(files.folder)
 
 
-def _check_code_is_named(experiment: Experiment) -> None:
-    """Whoever could write to a run folder must not choose the code that opening it executes."""
-    file = experiment.file
-    if not file or not (unnamed := experiment.unnamed_code) or file.name not in ("experiment.toml", "demo.toml"):
-        return
-    for folder in map(RunFolder, file.parents[:3]):
-        is_own = file in (folder.settings, folder.path / "synthetic/demo.toml") or folder.submissions in file.parents
-        if is_own and (folder.is_run() or fresh.exists(folder.path / "members")):
-            raise InputError(
-                f"{file} lies in a run folder, which executes no code, and it names {', '.join(unnamed)}. "
-                f"If you trust that code, name it yourself: {' '.join(f'--code {shlex.quote(one)}' for one in unnamed)}"
-            )
-
-
-def _check_models(experiment: Experiment, ranks: int) -> None:
-    if ranks > 1 and experiment.train.ranks not in (1, ranks):
-        raise InputError(f"train.ranks is {experiment.train.ranks}, but {ranks} ranks were launched.")
-    ranks = max(ranks, experiment.train.ranks)
-    for model in experiment.trained_models:
-        model.row.check_installed()
-        if model.settings.get("batch", ranks) < ranks:
-            raise InputError(f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks.")
+def stored_manifest(folder: RunFolder) -> dict[str, Any]:
+    return ShardFiles(folder, SOURCE_GRID).manifest or products.results(folder).read().get("data", {})

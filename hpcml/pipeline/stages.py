@@ -1,143 +1,52 @@
-"""A run from start to end. Each stage does only what is missing."""
+"""The units of a run and their order. Every launcher takes them from here."""
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from hpcml import faults, scheduler, stopping
-from hpcml.errors import InputError
 from hpcml.experiment import Experiment
-from hpcml.pipeline import group, pool
+from hpcml.pipeline.apply.importance import Importance
+from hpcml.pipeline.apply.scenarios import ClimateChunk, Join, PredictionChunk, scenarios_of
 from hpcml.pipeline.evaluate import Evaluate
-from hpcml.pipeline.job import Job, Queued
-from hpcml.pipeline.member import Member, members_of
-from hpcml.pipeline.plan import plan
-from hpcml.pipeline.progress import Log, Progress, showing
-from hpcml.pipeline.scenarios import Scenario, scenarios_of
-from hpcml.pipeline.units import Stage, stages_of
-from hpcml.pipeline.worker import LeaveTo, Seat, anyone, claim_if_unsettled, complete, nobody, wait_for_free
-from hpcml.store import atomic, fresh
-from hpcml.store.claims import Holder
-from hpcml.store.folder import RunFolder
-from hpcml.training.replicas import Replicas, connect
+from hpcml.pipeline.members.member import Member
+from hpcml.pipeline.plan import Plan
+from hpcml.pipeline.preprocess.sharding import Preprocess
+from hpcml.pipeline.report import Report
+from hpcml.tasks.common.day_sources import PreprocessDays
+from hpcml.tasks.ladder.data.sources import PreprocessRungs
+from hpcml.workers.worker import WorkItem
 
 
 @dataclass(frozen=True)
-class Share:
-    """This launch's part in a submission that has others. By default it does all, and waits for what others hold."""
+class Stage:
+    """Units that are ready once those of all earlier stages are settled.
 
-    members: Collection[str] | None = None  # the names of those that it trains
-    queued: Queued | None = None  # failures after that are the submission's own, and are not tried again
-    leaves: bool = False  # it gives up its allocation once other jobs hold all that is left
-    is_after_training: bool = False  # so members that are still missing count as failed
+    `spread` says who does them. "together": all ranks of a launch, and other jobs wait. "training": a pool or a
+    group, and arrays on Slurm. "apart": each rank or CPU job takes its own; a lone unit falls to the leader.
+    """
 
+    name: str
+    items: Sequence[WorkItem]
+    spread: Literal["together", "training", "apart"]
 
-WHOLE = Share()
-
-
-def execute(
-    experiment: Experiment, folder: RunFolder, stages: Collection[str], force: bool, share: Share = WHOLE
-) -> dict[str, str]:
-    """Do the stages, and the quick ones that they rest on; only "train" trains. Returns what failed."""
-    replicas = connect()
-    trains = "train" in stages
-    with (
-        stopping.listening(),
-        faults.explained(),
-        replicas.aborting_on_errors(),
-        showing(replicas.is_leader) as progress,
-    ):
-        if trains and experiment.train.ranks > 1:
-            replicas.refuse_lone_tasks()
-        submitted = share.queued.submitted if share.queued else math.inf
-        is_superseded = replicas.on_leader(lambda: _is_superseded(experiment, folder, submitted))
-        force, ranks = force and not is_superseded, replicas.size if trains else 1
-        job, preprocess = replicas.on_leader(lambda: plan(experiment, folder, force, ranks, progress, share.queued))
-        members = members_of(job)
-        own = [member for member in members if share.members is None or member.name in share.members]
-        order = stages_of(job, members, preprocess)
-        while order and order[-1].name not in stages:
-            order.pop()
-        if not trains and not share.is_after_training and any(stage.spread == "training" for stage in order):
-            replicas.on_leader(lambda: _check_trained(members))
-        # Whatever is going to read the shards must find them whole.
-        preprocess.reads_all = len(order) == 1 or replicas.on_leader(lambda: not all(map(Stage.is_settled, order[1:])))
-
-        for stage in order:
-            if stage.spread == "apart" and replicas.on_leader(lambda: _is_superseded(experiment, folder, submitted)):
-                progress.note("a later submission has other settings, and the scores and report are left to it")
-                break
-            leave_to = _leave_to(stage, stage is order[-1]) if share.leaves else nobody
-            if stage.spread == "together":
-                complete(stage.units, Seat(progress, replicas))
-                replicas.on_leader(lambda: _adopt_settings(job, members, own if trains else [], submitted))
-            elif stage.spread == "apart":
-                group.share(stage.units, replicas, progress, _own(progress, replicas), leave_to)
-            elif share.is_after_training and not trains:
-                replicas.on_leader(lambda: _give_up(members, progress))
-            else:
-                if not trains:  # members that have their weights only predict
-                    replicas.on_leader(lambda: _check_trained(members))
-                if replicas.size > 1:
-                    group.train(job, own, replicas, progress, _own(progress, replicas), leave_to)
-                else:
-                    pool.train(job, own, progress, leave_to)
-            if share.leaves and stage is not order[-1] and not replicas.on_leader(stage.is_settled):
-                progress.note("other jobs hold all that is left, and the last of them finishes the run")
-                break
-        fallible: list[Member | Scenario] = [*own, *(scenarios_of(job) if "report" in stages else ())]
-        return replicas.on_leader(lambda: {unit.name: cause for unit in fallible if (cause := unit.failure())})
+    def is_settled(self) -> bool:
+        return all(item.is_settled() for item in self.items)
 
 
-def _own(progress: Progress, replicas: Replicas) -> Progress:
-    """For the units that a rank does alone."""
-    return progress if replicas.is_leader else Log()
+def preprocessor_of(experiment: Experiment) -> type[Preprocess]:
+    return PreprocessDays if experiment.is_daily else PreprocessRungs
 
 
-def _leave_to(stage: Stage, is_last: bool) -> LeaveTo:
-    """Only tasks of this job or array are sure to go on to the same end."""
-    return anyone if is_last and len(stage.units) > 1 else _is_sibling
-
-
-def _is_sibling(holder: Holder) -> bool:
-    ours, theirs = scheduler.Step.current(), holder.step
-    return bool(ours and theirs and scheduler.array_of(ours.job) == scheduler.array_of(theirs.job))
-
-
-def _check_trained(members: list[Member]) -> None:
-    if missing := [member for member in members if not (member.has_weights() or member.failure())]:
-        damage = f", whose {found}" if (found := missing[0].damage()) else ""
-        raise InputError(
-            f"{len(missing)} of {len(members)} members are not trained yet, such as {missing[0].name}{damage}. "
-            "Use 'hpcml train' or 'hpcml run' first."
-        )
-
-
-def _give_up(members: Sequence[Member], progress: Progress) -> None:
-    """So that a killed job costs its members and not the report."""
-    while free := wait_for_free(members, progress):
-        for member in filter(claim_if_unsettled, free):
-            try:
-                member.abandon(Seat(progress))
-            finally:
-                member.claim.release()
-
-
-def _is_superseded(experiment: Experiment, folder: RunFolder, submitted: float) -> bool:
-    """A job that waited in the queue must not undo what was submitted after it."""
-    is_older = submitted < atomic.read_json(folder.adoption).get("submitted", 0)
-    return is_older and fresh.exists(folder.settings) and folder.settings.read_bytes() != experiment.to_toml().encode()
-
-
-def _adopt_settings(job: Job, members: list[Member], to_retry: list[Member], submitted: float) -> None:
-    """From here on the run folder stands for this job's settings."""
-    for member in to_retry:
-        member.forget_failure(before=submitted)
-    if _is_superseded(job.experiment, job.folder, submitted):
-        return
-    atomic.write_text(job.folder.settings, job.experiment.to_toml())
-    latest = max(submitted, atomic.read_json(job.folder.adoption).get("submitted", 0))
-    atomic.write_json(job.folder.adoption, {"submitted": min(latest, job.folder.settings.stat().st_mtime)})
-    Evaluate(job, members).set_aside_if_untrue()
-    for scenario in scenarios_of(job):
-        scenario.adopt(retry_before=submitted)
+def stages_of(plan: Plan, members: Sequence[Member], preprocess: Preprocess | None = None) -> list[Stage]:
+    scenarios = scenarios_of(plan)
+    stages = [
+        Stage("preprocess", [preprocess or preprocessor_of(plan.experiment)(plan)], "together"),
+        Stage("train", members, "training"),
+        Stage("evaluate", [Evaluate(plan, members)], "apart"),
+        Stage("importance", [Importance(plan)] if plan.experiment.is_daily else [], "apart"),
+        Stage("survey", [piece for scenario in scenarios for piece in scenario.pieces(ClimateChunk)], "apart"),
+        Stage("project", [piece for scenario in scenarios for piece in scenario.pieces(PredictionChunk)], "apart"),
+        Stage("join", [Join(scenario) for scenario in scenarios], "apart"),
+        Stage("report", [Report(plan)], "apart"),
+    ]
+    return [stage for stage in stages if stage.items]

@@ -9,14 +9,14 @@ from hpcml.experiment import Experiment
 from hpcml.report.tables import tables_by_variable
 from hpcml.store.members import MemberFolder
 from hpcml.tasks import TASKS
-from hpcml.tasks.ensembles import REFERENCES
-from hpcml.tasks.stored import Stored
+from hpcml.tasks.common.ensembles import REFERENCES
+from hpcml.tasks.common.results import StoredRun
 
 
 class Contents:
     template = "ladder.html.j2"
 
-    def __init__(self, stored: Stored, experiment: Experiment, failed_scenarios: dict[str, str]) -> None:
+    def __init__(self, stored: StoredRun, experiment: Experiment, failed_scenarios: dict[str, str]) -> None:
         self.failed_scenarios = failed_scenarios
         self.stored, self.experiment, self.results = stored, experiment, stored.results
         self.task, self.tables = TASKS[stored.results["task"]], tables_by_variable(stored)

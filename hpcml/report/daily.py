@@ -6,27 +6,27 @@ import numpy as np
 import pandas as pd
 from scipy.stats import pearsonr
 
-from hpcml.data.climate import Climate
+from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.experiment import Experiment
-from hpcml.report import seasons
 from hpcml.report.contents import Contents
-from hpcml.report.projections import Projection
 from hpcml.tasks import DAILY_TASKS
-from hpcml.tasks.monthly import INPUTS, OBSERVED
-from hpcml.tasks.stored import Stored
+from hpcml.tasks.common import seasons
+from hpcml.tasks.common.changes import ScenarioChanges
+from hpcml.tasks.common.monthly import INPUTS, OBSERVED
+from hpcml.tasks.common.results import StoredRun
 from hpcml.verify.trends import FEWEST_YEARS
 
 
 class DailyContents(Contents):
     template = "daily.html.j2"
 
-    def __init__(self, stored: Stored, experiment: Experiment, failed_scenarios: dict[str, str]) -> None:
+    def __init__(self, stored: StoredRun, experiment: Experiment, failed_scenarios: dict[str, str]) -> None:
         super().__init__(stored, experiment, failed_scenarios)
         self.input_units = {channel["name"]: channel["units"] for channel in stored.schema.manifest["channels"]}
-        self.months = experiment.report.months or Climate(stored.schema).whole_months
+        self.months = experiment.report.months or TrainingClimate(stored.schema).whole_months
         self.year_label = seasons.axis_label(self.months)
         self.projections = [
-            Projection(stored, name, section, self.months)
+            ScenarioChanges(stored, name, section, self.months)
             for name, section in experiment.scenarios.items()
             if self.trained and name not in failed_scenarios
         ]

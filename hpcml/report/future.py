@@ -5,22 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from hpcml.data import blocks
+from hpcml.data.shards import blocks
 from hpcml.plots.maps import MapRow, map_rows
 from hpcml.plots.ranking import interval_chart
 from hpcml.plots.series import Line, annual_panels
-from hpcml.report import seasons
 from hpcml.report.daily import DailyContents
 from hpcml.report.pictures import MOST_PANELS, cycle, line
-from hpcml.report.projections import Projection
-from hpcml.tasks.base import Picture
-from hpcml.tasks.ensembles import ALL_VARIABLES
-from hpcml.tasks.monthly import INPUTS, OBSERVED
+from hpcml.tasks.common import seasons
+from hpcml.tasks.common.changes import ScenarioChanges
+from hpcml.tasks.common.ensembles import ALL_VARIABLES
+from hpcml.tasks.common.monthly import INPUTS, OBSERVED
+from hpcml.tasks.common.task import Picture
 
 SIGNIFICANT = 0.05
 
 
-def of_scenario(contents: DailyContents, projection: Projection) -> Iterator[Picture]:
+def of_scenario(contents: DailyContents, projection: ScenarioChanges) -> Iterator[Picture]:
     if len(projection.years):
         for variable in contents.units:
             yield _course(contents, projection, variable)
@@ -60,7 +60,7 @@ def violations(contents: DailyContents) -> Iterator[Picture]:
         )
 
 
-def _course(contents: DailyContents, projection: Projection, variable: str) -> Picture:
+def _course(contents: DailyContents, projection: ScenarioChanges, variable: str) -> Picture:
     observed = contents.series(contents.annual, OBSERVED, variable)
     lines = {}
     for model in contents.trained[:MOST_PANELS]:
@@ -76,7 +76,7 @@ def _course(contents: DailyContents, projection: Projection, variable: str) -> P
     return Picture(f"{variable} under {projection.name}", caption, figure, annual)
 
 
-def _cycles(contents: DailyContents, projection: Projection, variable: str) -> Iterator[Picture]:
+def _cycles(contents: DailyContents, projection: ScenarioChanges, variable: str) -> Iterator[Picture]:
     table, model = projection.monthly, contents.trained[0]
     own = table[(table.model == model) & (table.member == "ensemble") & (table.variable == variable)]
     season = blocks.seasons_of(own.month.to_numpy(int), contents.months)
@@ -88,7 +88,7 @@ def _cycles(contents: DailyContents, projection: Projection, variable: str) -> I
         )
 
 
-def _trend_lines(projection: Projection, model: str, variable: str, series: pd.Series) -> Iterator[Line]:
+def _trend_lines(projection: ScenarioChanges, model: str, variable: str, series: pd.Series) -> Iterator[Line]:
     table = projection.trends
     own = table[(table.model == model) & (table.variable == variable) & (table.member == "ensemble")]
     for years in projection.trend_periods:
@@ -101,7 +101,7 @@ def _trend_lines(projection: Projection, model: str, variable: str, series: pd.S
                 yield Line("insignificant trend", "insignificant", ends, values)
 
 
-def _change_maps(contents: DailyContents, projection: Projection) -> Iterator[Picture]:
+def _change_maps(contents: DailyContents, projection: ScenarioChanges) -> Iterator[Picture]:
     schema = contents.stored.schema
     if not (schema.has_points and projection.change_periods):
         return
@@ -117,7 +117,7 @@ def _change_maps(contents: DailyContents, projection: Projection) -> Iterator[Pi
     yield Picture(f"Map of the change under {projection.name}", caption, map_rows(lat, lon, rows), pd.concat(tables))
 
 
-def _inputs(contents: DailyContents, projection: Projection) -> Iterator[Picture]:
+def _inputs(contents: DailyContents, projection: ScenarioChanges) -> Iterator[Picture]:
     annual = projection.annual[projection.annual.model == INPUTS]
     means, outside = {}, {}
     for variable in annual.variable.unique():

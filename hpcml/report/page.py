@@ -18,13 +18,13 @@ from hpcml.report.contents import Contents
 from hpcml.report.daily import DailyContents
 from hpcml.store import atomic
 from hpcml.store.folder import RunFolder
-from hpcml.tasks.base import Picture
-from hpcml.tasks.stored import Stored, write_table
+from hpcml.tasks.common.results import StoredRun, write_table
+from hpcml.tasks.common.task import Picture
 
 
 def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str, str], out: Path) -> list[pd.DataFrame]:
     """Write the page and its figures into `out`. Returns each scenario's rows for scores.csv."""
-    contents = (DailyContents if experiment.is_daily else Contents)(Stored(folder), experiment, failed_scenarios)
+    contents = (DailyContents if experiment.is_daily else Contents)(StoredRun(folder), experiment, failed_scenarios)
     numbers, figures = count(1), out / folder.figures.name
 
     def save(picture: Picture) -> str:

@@ -8,12 +8,12 @@ import pandas as pd
 from hpcml.plots.curves import Curve, learning_curves
 from hpcml.plots.ranking import interval_chart
 from hpcml.plots.series import Line, annual_cycle, annual_panels
-from hpcml.report import seasons
 from hpcml.report.contents import Contents
 from hpcml.report.daily import DailyContents
 from hpcml.report.tables import PARTS
-from hpcml.tasks.base import Picture
-from hpcml.tasks.monthly import OBSERVED
+from hpcml.tasks.common import seasons
+from hpcml.tasks.common.monthly import OBSERVED
+from hpcml.tasks.common.task import Picture
 
 MOST_PANELS = 6
 

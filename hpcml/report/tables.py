@@ -5,7 +5,7 @@ import pandas as pd
 from hpcml.store import products
 from hpcml.store.folder import RunFolder
 from hpcml.tasks import TASKS
-from hpcml.tasks.stored import Stored, read_table
+from hpcml.tasks.common.results import StoredRun, read_table
 
 PARTS = ["value", "low", "high"]
 
@@ -14,7 +14,7 @@ def read_scores(folder: RunFolder) -> pd.DataFrame:
     return read_table(products.checked_scores(folder))
 
 
-def tables_by_variable(stored: Stored) -> dict[str, dict[str, pd.DataFrame]]:
+def tables_by_variable(stored: StoredRun) -> dict[str, dict[str, pd.DataFrame]]:
     """For each split and variable, the models in validation's order by (value, low or high; metric)."""
     tables: dict[str, dict[str, pd.DataFrame]] = {}
     ensembles = stored.scores.query("member == 'ensemble' and split in ['validation', 'test']")
@@ -30,5 +30,5 @@ def rankings(folder: RunFolder) -> dict[str, pd.DataFrame]:
     """One table for each split. With several variables, its rows are (variable, model)."""
     return {
         split: pd.concat(tables) if len(tables) > 1 else next(iter(tables.values()))
-        for split, tables in tables_by_variable(Stored(folder)).items()
+        for split, tables in tables_by_variable(StoredRun(folder)).items()
     }

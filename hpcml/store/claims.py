@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from hpcml.scheduler import Step
+from hpcml.scheduler import JobStep
 from hpcml.store import atomic, fresh
 
 
@@ -23,16 +23,16 @@ class Holder:
     host: str
     pid: int
     started: float  # tells a process from a later one with the same number
-    step: Step | None = None
+    step: JobStep | None = None
 
     @classmethod
     def this_process(cls) -> "Holder":
-        return cls(socket.gethostname(), os.getpid(), _start_time(psutil.Process()), Step.current())
+        return cls(socket.gethostname(), os.getpid(), _start_time(psutil.Process()), JobStep.current())
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Holder":
         step = fields.get("step")
-        return cls(str(fields["host"]), int(fields["pid"]), float(fields["started"]), step and Step(**step))
+        return cls(str(fields["host"]), int(fields["pid"]), float(fields["started"]), step and JobStep(**step))
 
     def __str__(self) -> str:
         return f"job {self.step.job} on {self.host}" if self.step else f"process {self.pid} on {self.host}"
@@ -42,7 +42,7 @@ class Holder:
 
     def is_beside_this_process(self) -> bool:
         """On this machine, and in the same step of a job if in any."""
-        return self.is_here() and self.step == Step.current()
+        return self.is_here() and self.step == JobStep.current()
 
     def is_gone(self) -> bool:
         """True only where this machine's process table or Slurm shows it."""

@@ -105,8 +105,8 @@ class RunFolder:
     def predictions(self, model: str) -> Path:
         return self.path / "predictions" / f"{model}.nc"
 
-    def claim(self, unit: str) -> Claim:
-        return Claim(self.path / "claims" / unit)
+    def claim(self, item: str) -> Claim:
+        return Claim(self.path / "claims" / item)
 
     def workers(self) -> set[Holder]:
         """The living processes that hold a claim."""

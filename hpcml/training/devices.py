@@ -12,8 +12,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from hpcml.errors import InputError
 from hpcml.memory import keep_freed_memory
-from hpcml.models.own import built_in
-from hpcml.training import batch_norm, lanes
+from hpcml.models.adapters import built_in
+from hpcml.training import batch_norm, gpu_sharing
 from hpcml.training.replicas import Replicas
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -90,7 +90,7 @@ def use_generator(generator: torch.Generator, seed: int) -> None:
 
 def wait_for(device: torch.device) -> None:
     if device.type == "cuda":
-        with lanes.letting_others_run():
+        with gpu_sharing.letting_others_run():
             torch.cuda.current_stream().synchronize()
 
 
@@ -98,9 +98,9 @@ def prepare(network: nn.Module, device: torch.device, precision: str, replicas: 
     """The same function with the same state dict, made quick on `device` and equal on all ranks."""
     _freeze_idle_biases(network)
     if device.type == "cpu" and precision == "fp32":
-        from hpcml.training import fast_layers  # loads a compiler, which a GPU has no use for
+        from hpcml.training.fast import layers
 
-        fast_layers.substitute(network)
+        layers.substitute(network)
     if replicas.size > 1:
         batch_norm.synchronise(network, replicas)
         # One seed can give other roundings on another node's processor.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.errors import MemberError
 from hpcml.experiment import own_code
 
@@ -20,7 +20,7 @@ def known_sum(losses: Tensor, y: Tensor) -> Tensor:
     return losses.masked_fill(y.isnan(), 0).reshape(len(y), -1).sum(1)
 
 
-class Stage(NamedTuple):
+class PhasePlan(NamedTuple):
     share: float  # of the steps
     updates: list[tuple[Loss, nn.Module]]  # each loss, in order, and the part of the network that it trains
 
@@ -47,8 +47,8 @@ class Objective(ABC):
     def validation_loss(self, x: Tensor, y: Tensor, days: np.ndarray) -> Tensor:
         return self.training_loss(x, y)
 
-    def stages(self) -> list[Stage]:
-        return [Stage(1, [(self.training_loss, self.network)])]
+    def stages(self) -> list[PhasePlan]:
+        return [PhasePlan(1, [(self.training_loss, self.network)])]
 
     def own_loss(self, prediction: Tensor, y: Tensor) -> Tensor | None:
         """By the user's function, if the settings name one: each sample's sum over its known values."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 
 Batch = tuple[Tensor, ...]
 

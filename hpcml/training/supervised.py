@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpcml.data.sampler import Sampler
-from hpcml.pieces import cut, joined
+from hpcml.chunks import cut, joined
+from hpcml.data.shards.sampler import Sampler
 from hpcml.training import devices, predicting
 from hpcml.training.loop import Phase, State, Trainer, Update
 from hpcml.training.objective import Loss, Objective

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
-from hpcml.data.tally import Tally
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
+from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment
 from hpcml.experiment.targets import EventsTarget
 from hpcml.experiment.variants import Model
-from hpcml.tasks.base import DailyTask, Evaluation, Outputs, TargetSource
+from hpcml.tasks.common.task import DailyTask, Evaluation, Outputs, TargetSource
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from hpcml.data.predictors import PredictorSource
-    from hpcml.tasks.means import Forecast
-    from hpcml.tasks.stored import Stored
+    from hpcml.data.predictors.source import PredictorSource
+    from hpcml.tasks.common.forecast import Forecast
+    from hpcml.tasks.common.results import StoredRun
     from hpcml.training.objective import Objective
 
 
-class Events(DailyTask):
+class EventsTask(DailyTask):
     metrics: Mapping[str, str] = {
         "bss": "Brier skill",
         "ets": "ETS",
@@ -64,10 +64,10 @@ class Events(DailyTask):
     def units(self, schema: Schema) -> dict[str, str]:
         return {"probability": "share of days"}
 
-    def blend_weights(self, stored: Stored) -> dict[str, np.ndarray]:
+    def blend_weights(self, stored: StoredRun) -> dict[str, np.ndarray]:
         return {name: np.array(weight) for name, weight in stored.results["fitted"]["blend"].items()}
 
-    def writer(self, stored: Stored, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
+    def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
         from hpcml.tasks.events.files import as_dataset
 
         return partial(as_dataset, stored.results["fitted"]["thresholds"][model])

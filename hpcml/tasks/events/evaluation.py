@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hpcml.data import blocks
-from hpcml.data.shards import Shards
-from hpcml.tasks import ensembles, monthly
-from hpcml.tasks.base import Evaluation, Outputs
-from hpcml.tasks.ensembles import ENSEMBLE
+from hpcml.data.shards import blocks
+from hpcml.data.shards.reader import Shards
+from hpcml.tasks.common import ensembles, monthly
+from hpcml.tasks.common.ensembles import ENSEMBLE
+from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.events.files import VARIABLE, as_dataset
 from hpcml.tasks.events.forecasts import Cases, Forecasts
-from hpcml.tasks.means import Forecast
 from hpcml.verify import bootstrap
 from hpcml.verify.condensing import NOTHING, Condensed
 from hpcml.verify.events import Scorer, threshold_for
@@ -23,7 +23,7 @@ from hpcml.verify.events import Scorer, threshold_for
 _NEARLY_CONSTANT = 0.01
 
 
-class Survey:
+class ProbabilitySummary:
     """What must be known of some probabilities before they can be scored."""
 
     def __init__(self) -> None:
@@ -82,8 +82,8 @@ class Evaluator:
         """Returns what it has fitted."""
         return {}
 
-    def _survey(self, name: str, split: str) -> dict[str, Survey]:
-        surveys, groups = defaultdict[str, Survey](Survey), self.forecasts.groups(name, split)
+    def _survey(self, name: str, split: str) -> dict[str, ProbabilitySummary]:
+        surveys, groups = defaultdict[str, ProbabilitySummary](ProbabilitySummary), self.forecasts.groups(name, split)
         for piece in self.forecasts.pieces(name, split):
             for member, cases in piece.items():
                 surveys[member].add(cases, groups)
@@ -110,11 +110,11 @@ class Evaluator:
             if member != ENSEMBLE:
                 self._judge(f"{name}/{member}", training[member].without())
 
-    def _threshold(self, survey: Survey, left_out: int | None = None) -> float:
+    def _threshold(self, survey: ProbabilitySummary, left_out: int | None = None) -> float:
         return threshold_for(survey.without(left_out), self.threshold_metric)
 
     def _score(
-        self, name: str, split: str, surveys: dict[str, Survey], thresholds: dict[str, np.ndarray]
+        self, name: str, split: str, surveys: dict[str, ProbabilitySummary], thresholds: dict[str, np.ndarray]
     ) -> dict[str, Scorer]:
         groups, sums = self.forecasts.groups(name, split), self._daily_sums(split)
         scorers = {member: self._scorer(split, np.concatenate(own.of_events)) for member, own in surveys.items()}

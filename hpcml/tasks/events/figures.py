@@ -8,21 +8,21 @@ from hpcml.data import days
 from hpcml.plots.members import member_scatter
 from hpcml.plots.reliability import reliability_diagrams
 from hpcml.plots.series import probability_series
-from hpcml.tasks.base import Picture
-from hpcml.tasks.monthly import OBSERVED
-from hpcml.tasks.stored import Stored
+from hpcml.tasks.common.monthly import OBSERVED
+from hpcml.tasks.common.results import StoredRun
+from hpcml.tasks.common.task import Picture
 from hpcml.verify.events import reliability
 
 _DAYS_AROUND = 15
 
 
-def figures(stored: Stored, date: str | None) -> list[Picture]:
+def figures(stored: StoredRun, date: str | None) -> list[Picture]:
     names = [name for name in stored.models if name != "climatology"]
     tests = {name: xr.load_dataset(stored.folder.predictions(name), decode_times=False) for name in names}
     return [_members(stored, names), reliability_of(tests), _around(tests, date)] if tests else []
 
 
-def _members(stored: Stored, names: list[str]) -> Picture:
+def _members(stored: StoredRun, names: list[str]) -> Picture:
     scores = stored.scores.query("split == 'test' and metric in ['cross_entropy', 'ets']")
     table = scores.pivot(index=["model", "member"], columns="metric", values="value").sort_index()
     points = {

@@ -3,9 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from hpcml.data import output
-from hpcml.tasks.datasets import add_forecast
-from hpcml.tasks.means import Forecast
+from hpcml.data.files import output
+from hpcml.tasks.common.datasets import add_forecast
+from hpcml.tasks.common.forecast import Forecast
 
 VARIABLE = "probability"
 

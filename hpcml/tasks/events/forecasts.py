@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcml.data import blocks
-from hpcml.data.shards import Shards
-from hpcml.pieces import spans
-from hpcml.tasks.base import Outputs
-from hpcml.tasks.ensembles import ENSEMBLE
-from hpcml.tasks.held import NO_GROUP, HeldOut
+from hpcml.chunks import spans
+from hpcml.data.shards import blocks
+from hpcml.data.shards.reader import Shards
+from hpcml.tasks.common.ensembles import ENSEMBLE
+from hpcml.tasks.common.folds import NO_GROUP, HeldOut
+from hpcml.tasks.common.task import Outputs
 from hpcml.verify.combining import weights_from_products
 
 VALUES_A_PIECE = 2**22

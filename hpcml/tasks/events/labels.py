@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcml.chunks import cut
 from hpcml.data import days as calendar_days
-from hpcml.data import units
-from hpcml.data.catalogue import Catalogue
-from hpcml.data.daily import BYTES_A_READ, open_variables
+from hpcml.data.quantities import units
+from hpcml.data.series.daily import BYTES_A_READ, open_variables
+from hpcml.data.tables.catalogue import Catalogue
 from hpcml.errors import InputError
 from hpcml.experiment import periods
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.sections import Split
 from hpcml.experiment.targets import EventsTarget
-from hpcml.pieces import cut
-from hpcml.tasks.base import TargetSource
+from hpcml.tasks.common.task import TargetSource
 
 
 class CatalogueLabels(TargetSource):

@@ -7,11 +7,11 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
 from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
-from hpcml.models import own
+from hpcml.models import adapters
 from hpcml.tasks.events.oversampling import balanced_rows
 from hpcml.training.objective import Objective
 
@@ -19,7 +19,7 @@ from hpcml.training.objective import Objective
 def network_for(model: Model, schema: Schema) -> nn.Module:
     if model.row.is_own:
         build = own_code.function(model.settings, "base")
-        return own.Classifier(build, len(model.variables), *schema.manifest["shape"][1:])
+        return adapters.Classifier(build, len(model.variables), *schema.manifest["shape"][1:])
     return pkgutil.resolve_name(model.row.code)(len(model.variables))
 
 
@@ -35,7 +35,7 @@ class CrossEntropy(Objective):
         prior = _log_odds(float(y.mean()))
         self.shift = _log_odds(float(y[chosen].mean())) - prior
         # Adam moves a bias by one rate a step, too slowly to get there by itself.
-        if isinstance(self.network, own.Classifier):
+        if isinstance(self.network, adapters.Classifier):
             self.network.prior.fill_(prior)
         else:
             *_, last = (layer for layer in self.network.modules() if isinstance(layer, nn.Conv2d | nn.Linear))

@@ -5,12 +5,12 @@ import importlib
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
 from hpcml.experiment.variants import Model
 from hpcml.models import eof
 from hpcml.models.search import inner_folds
-from hpcml.tasks.base import Arrays
+from hpcml.tasks.common.task import Arrays
 from hpcml.tasks.events.oversampling import balanced_rows
 from hpcml.verify.combining import cross_fit
 

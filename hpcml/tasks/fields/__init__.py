@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
-from hpcml.data.tally import Tally
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
+from hpcml.data.shards.tally import Tally
 from hpcml.errors import naming
 from hpcml.experiment import Experiment
 from hpcml.experiment.variants import Model
 from hpcml.models.table import MOST_DENSE_WEIGHTS, check_dense_layer
-from hpcml.tasks.base import DailyTask, Evaluation, Outputs, TargetSource
+from hpcml.tasks.common.task import DailyTask, Evaluation, Outputs, TargetSource
 from hpcml.tasks.fields.variables import variables_of
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from hpcml.data.predictors import PredictorSource
-    from hpcml.tasks.means import Forecast
-    from hpcml.tasks.stored import Stored
+    from hpcml.data.predictors.source import PredictorSource
+    from hpcml.tasks.common.forecast import Forecast
+    from hpcml.tasks.common.results import StoredRun
     from hpcml.training.objective import Objective
 
 
-class Fields(DailyTask):
+class FieldsTask(DailyTask):
     metrics: Mapping[str, str] = {
         "skill": "MSE skill",
         "rmse": "RMSE, {units}",
@@ -82,11 +82,11 @@ class Fields(DailyTask):
     def units(self, schema: Schema) -> dict[str, str]:
         return {variable.name: variable.units for variable in variables_of(schema)}
 
-    def blend_weights(self, stored: Stored) -> dict[str, np.ndarray]:
+    def blend_weights(self, stored: StoredRun) -> dict[str, np.ndarray]:
         by_variable = list(stored.results["fitted"]["blend"].values())
         return {name: np.array([[own[name]] for own in by_variable]) for name in next(iter(by_variable), ())}
 
-    def writer(self, stored: Stored, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
+    def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
         from hpcml.tasks.fields.files import Datasets
 
         return Datasets(stored.schema)

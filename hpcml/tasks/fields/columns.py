@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hpcml.pieces import spans
+from hpcml.chunks import spans
 
 VALUES_A_READ = 2**23
 

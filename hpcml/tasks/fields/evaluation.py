@@ -7,18 +7,18 @@ import pandas as pd
 import xarray as xr
 
 from hpcml.data import days
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.experiment import Experiment
 from hpcml.models.table import CONSTRAINED_HEADS
-from hpcml.tasks import ensembles
-from hpcml.tasks.base import Evaluation, Outputs
-from hpcml.tasks.ensembles import ALL_VARIABLES, ENSEMBLE
+from hpcml.tasks.common import ensembles
+from hpcml.tasks.common.ensembles import ALL_VARIABLES, ENSEMBLE
+from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.common.monthly import COLUMNS, OBSERVED, DailySums
+from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.fields import stations
 from hpcml.tasks.fields.files import Datasets
 from hpcml.tasks.fields.forecasts import Forecasts
 from hpcml.tasks.fields.variables import is_ordered, variables_of
-from hpcml.tasks.means import Forecast
-from hpcml.tasks.monthly import COLUMNS, OBSERVED, DailySums
 from hpcml.verify import bootstrap
 from hpcml.verify.fields import Scorer
 

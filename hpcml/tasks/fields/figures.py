@@ -5,16 +5,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from hpcml.plots.maps import MapRow, map_rows
-from hpcml.tasks.base import Picture
-from hpcml.tasks.ensembles import REFERENCES
+from hpcml.tasks.common.ensembles import REFERENCES
+from hpcml.tasks.common.monthly import OBSERVED
+from hpcml.tasks.common.results import StoredRun
+from hpcml.tasks.common.task import Picture
 from hpcml.tasks.fields.variables import Variable, variables_of
-from hpcml.tasks.monthly import OBSERVED
-from hpcml.tasks.stored import Stored
 
 MOST_MODELS_MAPPED = 4
 
 
-def figures(stored: Stored, date: str | None) -> list[Picture]:
+def figures(stored: StoredRun, date: str | None) -> list[Picture]:
     models = [name for name in stored.models if name not in REFERENCES][:MOST_MODELS_MAPPED]
     if not models:
         return []
@@ -26,15 +26,15 @@ def figures(stored: Stored, date: str | None) -> list[Picture]:
     ]
 
 
-def on_map(stored: Stored, table: pd.DataFrame, column: str) -> dict[str, np.ndarray]:
+def on_map(stored: StoredRun, table: pd.DataFrame, column: str) -> dict[str, np.ndarray]:
     return {str(name): stored.schema.on_target(own[column].to_numpy()) for name, own in table.groupby("model")}
 
 
-def draw(stored: Stored, rows: list[MapRow]) -> Figure:
+def draw(stored: StoredRun, rows: list[MapRow]) -> Figure:
     return map_rows(stored.schema.constants["lat"], stored.schema.constants["lon"], rows)
 
 
-def _day(stored: Stored, variable: Variable, models: list[str], table: pd.DataFrame) -> Picture:
+def _day(stored: StoredRun, variable: Variable, models: list[str], table: pd.DataFrame) -> Picture:
     fields = on_map(stored, table, "value")
     rows = [
         MapRow(
@@ -55,7 +55,7 @@ def _day(stored: Stored, variable: Variable, models: list[str], table: pd.DataFr
     return Picture(f"{variable.name} on {table.date.iloc[0]}", caption, draw(stored, rows), table)
 
 
-def _skill(stored: Stored, variable: Variable, models: list[str], table: pd.DataFrame) -> Picture:
+def _skill(stored: StoredRun, variable: Variable, models: list[str], table: pd.DataFrame) -> Picture:
     styles = {
         "skill": ("MSE skill", "viridis"),
         "pearson": ("Pearson", "viridis"),

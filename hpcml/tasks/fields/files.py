@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from hpcml.data import output
-from hpcml.data.schema import COORDINATES, Schema
-from hpcml.tasks.datasets import add_forecast
+from hpcml.data.files import output
+from hpcml.data.shards.schema import COORDINATES, Schema
+from hpcml.tasks.common.datasets import add_forecast
+from hpcml.tasks.common.forecast import Forecast
 from hpcml.tasks.fields.variables import variables_of
-from hpcml.tasks.means import Forecast
 
 
 class Datasets:

@@ -7,15 +7,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hpcml.data import blocks
-from hpcml.data.shards import Shards
-from hpcml.pieces import spans
+from hpcml.chunks import spans
+from hpcml.data.shards import blocks
+from hpcml.data.shards.reader import Shards
 from hpcml.store import atomic
-from hpcml.tasks.base import Outputs
+from hpcml.tasks.common.folds import HeldOut
+from hpcml.tasks.common.forecast import Forecast, ensemble_of, mean_of
+from hpcml.tasks.common.task import Outputs
 from hpcml.tasks.fields.columns import Columns
 from hpcml.tasks.fields.variables import is_ordered, variables_of
-from hpcml.tasks.held import HeldOut
-from hpcml.tasks.means import Forecast, ensemble_of, mean_of
 from hpcml.verify.combining import weights_from_products
 
 VALUES_A_PIECE = 2**23

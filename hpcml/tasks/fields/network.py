@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpcml.data.schema import Schema
-from hpcml.data.tally import Tally
+from hpcml.data.shards.schema import Schema
+from hpcml.data.shards.tally import Tally
 from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
-from hpcml.models import own
+from hpcml.models import adapters
 from hpcml.models.heads import HEADS, SideBySide
 from hpcml.tasks.fields.variables import floors, is_ordered, learned, variables_of
 
@@ -34,7 +34,7 @@ class Downscaler(nn.Module):
 
         def body(outputs: int) -> nn.Module:
             if model.row.is_own:
-                return own.for_points(
+                return adapters.for_points(
                     own_code.function(model.settings, "base"), len(model.variables), outputs, schema.geometry
                 )
             return pkgutil.resolve_name(model.row.code)(len(model.variables), outputs, schema.geometry, **options)

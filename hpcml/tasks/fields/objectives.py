@@ -5,17 +5,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
-from hpcml.data.tally import Tally
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
+from hpcml.data.shards.tally import Tally
 from hpcml.errors import MemberError
 from hpcml.experiment.variants import Model
 from hpcml.models import cgan
 from hpcml.models.heads import WET_FROM, BernoulliGamma
+from hpcml.tasks.common.forecast import mean_of
 from hpcml.tasks.fields.network import Downscaler
 from hpcml.tasks.fields.variables import variables_of
-from hpcml.tasks.means import mean_of
-from hpcml.training.objective import Objective, Stage, known_sum
+from hpcml.training.objective import Objective, PhasePlan, known_sum
 
 PRETRAINING_SHARE = 0.5
 
@@ -120,11 +120,11 @@ class Adversarial(FieldObjective):
         self.noise_size = cgan.noise_size(schema.geometry)
         self._fake = torch.empty(0)  # the generator's latest draws, on which the critic then learns
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[PhasePlan]:
         generator: nn.Module = self.network.body
         return [
-            Stage(PRETRAINING_SHARE, [(self.training_loss, generator)]),
-            Stage(1 - PRETRAINING_SHARE, [(self._generator_loss, generator), (self._critic_loss, self.critic)]),
+            PhasePlan(PRETRAINING_SHARE, [(self.training_loss, generator)]),
+            PhasePlan(1 - PRETRAINING_SHARE, [(self._generator_loss, generator), (self._critic_loss, self.critic)]),
         ]
 
     def training_loss(self, x: Tensor, y: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
 from hpcml.experiment.variants import Model
 from hpcml.models.table import CONSTRAINED_HEADS
-from hpcml.tasks.base import Arrays
+from hpcml.tasks.common.task import Arrays
 from hpcml.tasks.fields.variables import floors, learned
 
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from hpcml.data import regrid, units
-from hpcml.data.daily import DailyVariable, open_variables
-from hpcml.data.netcdf import find_files
-from hpcml.data.regrid import Grid
-from hpcml.data.shards import Shards
+from hpcml.data.files.netcdf import find_files
+from hpcml.data.grids import regrid
+from hpcml.data.grids.regrid import Grid
+from hpcml.data.quantities import units
+from hpcml.data.series.daily import DailyVariable, open_variables
+from hpcml.data.shards.reader import Shards
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.tasks.fields.forecasts import Forecasts

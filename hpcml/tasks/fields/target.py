@@ -4,16 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcml.data import coordinates, regrid, units
-from hpcml.data.daily import BYTES_A_READ, DailyVariable, open_variables
+from hpcml.chunks import spans
 from hpcml.data.days import DAY
-from hpcml.data.predictors import PredictorSource
-from hpcml.data.tally import Tally
+from hpcml.data.files import coordinates
+from hpcml.data.grids import regrid
+from hpcml.data.predictors.source import PredictorSource
+from hpcml.data.quantities import units
+from hpcml.data.series.daily import BYTES_A_READ, DailyVariable, open_variables
+from hpcml.data.shards.tally import Tally
 from hpcml.errors import InputError, unknown
 from hpcml.experiment import Experiment
 from hpcml.experiment.targets import FieldsTarget
-from hpcml.pieces import spans
-from hpcml.tasks.base import Extras, TargetSource
+from hpcml.tasks.common.task import Extras, TargetSource
 from hpcml.tasks.fields import stations
 from hpcml.tasks.fields.variables import Variable
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcml.data.schema import Schema
+from hpcml.data.shards.schema import Schema
 
 
 class Variable(NamedTuple):

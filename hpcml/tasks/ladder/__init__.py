@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
-from hpcml.data.tally import Tally
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
+from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment
 from hpcml.experiment.variants import Model
-from hpcml.tasks.base import Evaluation, Outputs, Task
+from hpcml.tasks.common.task import Evaluation, Outputs, Task
 
 if TYPE_CHECKING:
     from hpcml.training.objective import Objective
 
 
-class Ladder(Task):
+class LadderTask(Task):
     members_predict = False  # a chain needs several of them
     metrics: Mapping[str, str] = {
         "crps_skill": "CRPS skill",
@@ -33,7 +33,7 @@ class Ladder(Task):
         return None if (y.low < y.high).any() else "the rain is missing or never changes"
 
     def objective(self, model: Model, schema: Schema, seed: int) -> Objective:
-        from hpcml.data.rung_shards import StepShards
+        from hpcml.tasks.ladder.data.shards import StepShards
         from hpcml.tasks.ladder.objectives import Adversarial, Pixelwise
 
         assert isinstance(schema, StepShards)
@@ -42,7 +42,7 @@ class Ladder(Task):
         )
 
     def evaluate(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
-        from hpcml.data.rung_shards import RungShards
+        from hpcml.tasks.ladder.data.shards import RungShards
         from hpcml.tasks.ladder.evaluation import Evaluator
 
         return Evaluator(experiment, RungShards(shards.folder), outputs).evaluate()

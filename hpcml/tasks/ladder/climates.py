@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcml.data.rung_shards import RungShards
-from hpcml.tasks.ensembles import ENSEMBLE
+from hpcml.tasks.common.ensembles import ENSEMBLE
 from hpcml.tasks.ladder import tables
-from hpcml.tasks.ladder.trials import Team, Trial, Way
+from hpcml.tasks.ladder.data.shards import RungShards
+from hpcml.tasks.ladder.verification import Team, Verification, Way
 from hpcml.verify import invariance
 from hpcml.verify.draws import FieldSums
 from hpcml.verify.invariance import FEWEST_DAYS, FEWEST_MEMBERS, DaySums
@@ -18,11 +18,11 @@ BREAKS, HOLDS = "breaks", "no break found"
 
 
 def compare(
-    own: Trial, teams: Mapping[str, Team], draws: Mapping[str, int]
+    own: Verification, teams: Mapping[str, Team], draws: Mapping[str, int]
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     """From the last climate's own trial: a verdict for each model, other climate and way; and their eigenspectra."""
     shards, (*others, held_out), km = own.shards, teams, own.shards.manifest["rungs"]
-    trials = {name: Trial(shards, held_out, own.rows, True).run(teams[name], draws) for name in others}
+    trials = {name: Verification(shards, held_out, own.rows, True).run(teams[name], draws) for name in others}
     training = {name: _training_sums(shards, name) for name in teams}
     days, verdicts, spectra = int(own.groups.max()) + 1, [], []
     for model, members in teams[held_out].items():
@@ -69,7 +69,7 @@ def _verdict(found: invariance.Comparison, days: int, training_days: int, member
 
 def _training_sums(shards: RungShards, climate: str) -> list[DaySums]:
     """Of each rung."""
-    trial = Trial(shards, climate, shards.rows_of(climate, "train"))
+    trial = Verification(shards, climate, shards.rows_of(climate, "train"))
     shapes = [trial.steps[0].shape, *(step.fine_shape for step in trial.steps)]
     sums = [FieldSums(trial.groups, (np.zeros(rows), np.zeros(columns))) for rows, columns in shapes]
     for samples in trial.pieces(np.arange(len(trial.rows)), 1):

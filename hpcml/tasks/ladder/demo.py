@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
-from hpcml.models.steps import Step
+from hpcml.models.steps import LadderStep
 
 HOURS = 8  # of each rain day
 CLUMPING = {"current": 0.5, "warmer": 1.0}
@@ -45,7 +45,7 @@ def synthetic_rain(random: np.random.Generator, days: int, cells: int, clumping:
         values = gaussian_filter(random.standard_normal((days * HOURS, size, size)), (0, width, width), mode="wrap")
         return values / values.std()
 
-    step = Step.regular((cells // 4, cells // 4), 4, True)
+    step = LadderStep.regular((cells // 4, cells // 4), 4, True)
     strength = random.lognormal(0, 0.25, days).repeat(HOURS)[:, None, None]
     coarse = (2 * strength * (noise(cells // 4, 1.5) + 0.3).clip(0) ** 1.5).astype("f4")
     return step.finish(step.bilinear(coarse) * np.exp(clumping * noise(cells, 1)), coarse).astype("f4")

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcml.data.rung_shards import steps_of
+from hpcml.chunks import spans
 from hpcml.experiment.ladder import part_name
 from hpcml.models import cgp
-from hpcml.models.steps import Step
+from hpcml.models.steps import LadderStep
 from hpcml.models.table import row_of
-from hpcml.pieces import spans
 from hpcml.store.members import MemberFolder
-from hpcml.tasks.ensembles import member_seed
-from hpcml.tasks.stored import load_weights
+from hpcml.tasks.common.ensembles import member_seed
+from hpcml.tasks.common.results import load_weights
+from hpcml.tasks.ladder.data.shards import steps_of
 
 if TYPE_CHECKING:
     from hpcml.models.ladder import Generator
@@ -27,10 +27,10 @@ TILE = 128  # coarse cells along a side, without the margin
 
 _FINE_CELLS_AT_ONCE = 2**16  # on a CPU, few enough for its cache
 
-Draw = Callable[[Step, np.ndarray, Sequence[np.random.Generator]], np.ndarray]
+Draw = Callable[[LadderStep, np.ndarray, Sequence[np.random.Generator]], np.ndarray]
 
 
-class Climber:
+class LadderMember:
     """One member's models for all steps, as trained in one climate."""
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], climate: str) -> None:
@@ -41,7 +41,7 @@ class Climber:
         self._draw = [_load(own, step, manifest) for own, step in zip(folders, trained, strict=True)]
 
     def climb(
-        self, start: int, steps: Sequence[Step], coarse: np.ndarray, keys: np.ndarray, draws: int
+        self, start: int, steps: Sequence[LadderStep], coarse: np.ndarray, keys: np.ndarray, draws: int
     ) -> Iterator[np.ndarray]:
         """Samples x draws x rows x columns after each of the `steps` from rung `start`; one draw if it cannot sample.
 
@@ -63,7 +63,7 @@ def draws_each(wanted: int, members: int) -> int:
     return max(2, math.ceil(wanted / members))
 
 
-def _load(files: MemberFolder, trained: Step, manifest: Mapping[str, Any]) -> Draw:
+def _load(files: MemberFolder, trained: LadderStep, manifest: Mapping[str, Any]) -> Draw:
     arrays, recipe = load_weights(files, manifest), files.read_recipe()
     if not row_of("ladder", recipe["base"]).is_network:
         return lambda step, coarse, randoms: cgp.draw(arrays, trained, step, coarse, randoms)
@@ -82,7 +82,7 @@ def _load(files: MemberFolder, trained: Step, manifest: Mapping[str, Any]) -> Dr
 
 def in_tiles(
     generator: Generator,
-    step: Step,
+    step: LadderStep,
     coarse: np.ndarray,
     randoms: Sequence[np.random.Generator] | None,
     side: int = TILE,
@@ -102,7 +102,7 @@ def in_tiles(
     for down, across in product(*(_tiles(step, axis, side, generator.reach) for axis in range(2))):
         seen, fine, kept = zip(down, across, strict=True)
         rows, columns = (own[cut] - whole.start for own, cut, whole in zip(step.positions, fine, seen, strict=True))
-        tile = Step(coarse[0][seen].shape, (rows, columns), step.ratio, step.conserves)
+        tile = LadderStep(coarse[0][seen].shape, (rows, columns), step.ratio, step.conserves)
         grids, inputs = Grids(tile).to(device), [coarse[:, None, *seen], noise[0][:, :, *seen], noise[1][:, :, *fine]]
         inner = [slice(own.start - whole.start, own.stop - whole.start) for own, whole in zip(kept, fine, strict=True)]
         size = devices.chunk_size(max(1, _FINE_CELLS_AT_ONCE // math.prod(tile.fine_shape)), device)
@@ -114,7 +114,7 @@ def in_tiles(
     return result
 
 
-def _tiles(step: Step, axis: int, side: int, margin: int) -> Iterator[tuple[slice, slice, slice]]:
+def _tiles(step: LadderStep, axis: int, side: int, margin: int) -> Iterator[tuple[slice, slice, slice]]:
     """Along an axis: the coarse cells that a tile sees, the fine ones in these, and the fine ones that it keeps."""
     size, parents = step.shape[axis], step.parents[axis]
     side = size if size <= side + 2 * margin else side

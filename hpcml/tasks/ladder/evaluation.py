@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hpcml.data import blocks
-from hpcml.data.frames import Frame
-from hpcml.data.rung_shards import RungShards
-from hpcml.data.schema import COORDINATES
+from hpcml.data.shards import blocks
+from hpcml.data.shards.schema import COORDINATES
 from hpcml.experiment import Experiment
 from hpcml.experiment.ladder import part_name
-from hpcml.tasks import ensembles
-from hpcml.tasks.base import Evaluation, Outputs
-from hpcml.tasks.ensembles import ENSEMBLE
+from hpcml.tasks.common import ensembles
+from hpcml.tasks.common.ensembles import ENSEMBLE
+from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.ladder import climates, files, tables
-from hpcml.tasks.ladder.drawing import Climber, draws_each
-from hpcml.tasks.ladder.trials import REFERENCE, Team, Trial, Way
-from hpcml.tasks.means import Forecast
+from hpcml.tasks.ladder.data.grid import RungGrid
+from hpcml.tasks.ladder.data.shards import RungShards
+from hpcml.tasks.ladder.drawing import LadderMember, draws_each
+from hpcml.tasks.ladder.verification import REFERENCE, Team, Verification, Way
 from hpcml.verify import bootstrap
 
 
@@ -28,7 +28,7 @@ class Evaluator:
         self.experiment, self.shards, self.manifest = experiment, shards, shards.manifest
         self.teams: dict[str, Team] = {
             climate: {
-                name: {k: Climber(output.path.parent, self.manifest, climate) for k, output in members.items()}
+                name: {k: LadderMember(output.path.parent, self.manifest, climate) for k, output in members.items()}
                 for name, members in outputs.items()
             }
             for climate in self.manifest["climates"]
@@ -45,7 +45,7 @@ class Evaluator:
         for climate, team in self.teams.items():
             if validation := self._validation(climate):
                 self._score(validation, climate, "validation")
-            trial = Trial(self.shards, climate, self.shards.rows_of(climate, "test"), True).run(team, self.draws)
+            trial = Verification(self.shards, climate, self.shards.rows_of(climate, "test"), True).run(team, self.draws)
             self._score(trial, climate, "test")
             for way in trial.ways:
                 for kind, table in tables.details(trial, way, self.manifest["rungs"][way.end]).items():
@@ -83,7 +83,7 @@ class Evaluator:
     def variable(self, climate: str, way: Way) -> str:
         return f"{self.manifest['name']}_{part_name(climate, *(self.manifest['rungs'][rung] for rung in way))}"
 
-    def _validation(self, climate: str) -> Trial | None:
+    def _validation(self, climate: str) -> Verification | None:
         """On the folds that every model has, each by the members that held it out."""
         team, rows = self.teams[climate], self.shards.rows_of(climate, "train")
         folds = [set(blocks.fold_of(list(members)).tolist()) for members in team.values()]
@@ -91,13 +91,13 @@ class Evaluator:
             return None
         fold = blocks.fold_of(self.shards.groups(rows))
         is_used = np.isin(fold, list(shared))
-        trial = Trial(self.shards, climate, rows[is_used])
+        trial = Verification(self.shards, climate, rows[is_used])
         for number in sorted(shared):
             own = {name: {k: m for k, m in all_.items() if blocks.fold_of(k) == number} for name, all_ in team.items()}
             trial.run(own, dict.fromkeys(team, 2), np.flatnonzero(fold[is_used] == number))
         return trial
 
-    def _score(self, trial: Trial, climate: str, split: str) -> None:
+    def _score(self, trial: Verification, climate: str, split: str) -> None:
         for way, models in trial.models.items():
             numbered = {(name, k): None for name, members in self.teams[climate].items() for k in members}
             for name, member in models | (numbered if split == "test" else {}):
@@ -111,11 +111,11 @@ class Evaluator:
                     self.skill[split].setdefault(name, []).append(scores["crps_skill"])
                     self.fewest_days[split] = min(sums.days, self.fewest_days.get(split, sums.days))
 
-    def _predictions(self, name: str, trial: Trial) -> Iterator[xr.Dataset]:
+    def _predictions(self, name: str, trial: Verification) -> Iterator[xr.Dataset]:
         """Of the last step, in the last climate."""
         manifest, step, start = self.manifest, trial.steps[-1], len(trial.steps) - 1
         y, x = manifest["dimensions"]
-        frame = Frame((y, x), step.fine_shape, xr.load_dataset(self.shards.folder / COORDINATES))
+        frame = RungGrid((y, x), step.fine_shape, xr.load_dataset(self.shards.folder / COORDINATES))
         time = files.time_axis(self.shards.seconds[trial.rows], manifest["climates"][self.held_out]["calendar"])
         team = {model: own for model, own in self.teams[self.held_out].items() if name in (model, "blend")}
         copies = max([1, *(self.draws[model] * len(own) for model, own in team.items())])

@@ -3,15 +3,15 @@
 import pandas as pd
 
 from hpcml.plots import rain
-from hpcml.tasks.base import Picture
-from hpcml.tasks.stored import Stored
+from hpcml.tasks.common.results import StoredRun
+from hpcml.tasks.common.task import Picture
 from hpcml.verify.draws import DRY, THRESHOLDS
 
 _BAND = "A band is 1.5 standard deviations over 200 resamplings of the samples."
 _EIGEN_AXES = ("Pattern", "Variance, (mm/h)²", "y")
 
 
-def figures(stored: Stored, date: str | None) -> list[Picture]:
+def figures(stored: StoredRun, date: str | None) -> list[Picture]:
     def chart(table: pd.DataFrame, title: str, caption: str, *axes: str, by: str = "variable") -> Picture:
         lines = {
             _title(str(panel), stored): {
@@ -46,7 +46,7 @@ def figures(stored: Stored, date: str | None) -> list[Picture]:
     return pictures
 
 
-def _title(variable: str, stored: Stored) -> str:
+def _title(variable: str, stored: StoredRun) -> str:
     if variable in stored.results["members"]:
         return variable
     climate, _, way = variable.removeprefix(stored.schema.manifest["name"] + "_").rpartition("_")

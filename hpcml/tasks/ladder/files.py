@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from hpcml.data.frames import Frame
-from hpcml.data.rain import UNITS
-from hpcml.models.steps import Step
-from hpcml.tasks.datasets import add_forecast
-from hpcml.tasks.ladder.trials import Team
-from hpcml.tasks.means import Forecast
+from hpcml.models.steps import LadderStep
+from hpcml.tasks.common.datasets import add_forecast
+from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.ladder.data.grid import RungGrid
+from hpcml.tasks.ladder.data.rain import UNITS
+from hpcml.tasks.ladder.verification import Team
 
 MOST_VALUES = 2**29  # of one time, over all draws
 
 
 def forecast(
-    team: Team, draws: Mapping[str, int], start: int, steps: Sequence[Step], coarse: np.ndarray, keys: np.ndarray
+    team: Team, draws: Mapping[str, int], start: int, steps: Sequence[LadderStep], coarse: np.ndarray, keys: np.ndarray
 ) -> Forecast:
     """Several models give the mean of their means."""
     if len(team) > 1:
@@ -32,7 +32,7 @@ def forecast(
     return Forecast(mean, pooled, means)
 
 
-def as_dataset(name: str, frame: Frame, time: xr.Variable, rain: Forecast) -> xr.Dataset:
+def as_dataset(name: str, frame: RungGrid, time: xr.Variable, rain: Forecast) -> xr.Dataset:
     dataset = frame.coordinates.drop_encoding().assign_coords(time=time)
     about = {"units": UNITS, "standard_name": "lwe_precipitation_rate"}
     about |= {"grid_mapping": str(next(iter(frame.coordinates)))} if frame.coordinates else {}

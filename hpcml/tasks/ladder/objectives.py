@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
 from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
-from hpcml.models import own
+from hpcml.models import adapters
 from hpcml.models.ladder import Critic, Generator, Grids, filled, noise_shapes
-from hpcml.models.steps import Step
-from hpcml.training.objective import Objective, Stage, known_sum
+from hpcml.models.steps import LadderStep
+from hpcml.training.objective import Objective, PhasePlan, known_sum
 
 PRETRAINING_SHARE = 0.75
 DRIZZLE = 0.1  # of the mean rain
@@ -24,17 +24,17 @@ TEXTURE_WEIGHT = 0.5
 _AVERAGED_SHARE = 0.05  # of the steps, after which a step's weight in the average has fallen to 1/e
 
 
-def generator_for(settings: Mapping[str, Any], step: Step, mean_rain: float) -> Generator:
+def generator_for(settings: Mapping[str, Any], step: LadderStep, mean_rain: float) -> Generator:
     width, body = settings["width"], None
     if "base contents" in settings:
-        body = own.for_maps(own_code.function(settings, "base"), width, width, *step.shape)
+        body = adapters.for_maps(own_code.function(settings, "base"), width, width, *step.shape)
     return Generator(step.factor, step.conserves, DRIZZLE * mean_rain, width, settings.get("blocks", 0), body)
 
 
 class Pixelwise(Objective):
     """The squared error, without noise. What predicts is a running average of the weights."""
 
-    def __init__(self, model: Model, step: Step, mean_rain: float, seed: int) -> None:
+    def __init__(self, model: Model, step: LadderStep, mean_rain: float, seed: int) -> None:
         self.step, self.mean_rain, self.grids = step, mean_rain, Grids(step)
         self.learning = generator_for(model.settings, step, mean_rain)
         self.averaged = copy.deepcopy(self.learning).requires_grad_(False)
@@ -45,8 +45,8 @@ class Pixelwise(Objective):
     def adapt(self, shards: Shards, rows: np.ndarray) -> np.ndarray:
         return rows
 
-    def stages(self) -> list[Stage]:
-        return [Stage(1, [(self.training_loss, self.learning)])]
+    def stages(self) -> list[PhasePlan]:
+        return [PhasePlan(1, [(self.training_loss, self.learning)])]
 
     def training_loss(self, x: Tensor, y: Tensor) -> Tensor:
         self._average()
@@ -81,17 +81,17 @@ class Adversarial(Pixelwise):
     The critic compares each draw with the real field of its own input, so ranks need not share a batch's mean.
     """
 
-    def __init__(self, model: Model, step: Step, mean_rain: float, seed: int) -> None:
+    def __init__(self, model: Model, step: LadderStep, mean_rain: float, seed: int) -> None:
         super().__init__(model, step, mean_rain, seed)
         self.critic = self.network["critic"] = Critic(model.settings["width"])
         self._fake = torch.empty(0)  # the generator's latest draws, on which the critic then learns
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[PhasePlan]:
         if not self.settings["adversarial"]:
             return super().stages()
         return [
-            Stage(PRETRAINING_SHARE, [(self.training_loss, self.learning)]),
-            Stage(1 - PRETRAINING_SHARE, [(self._generator_loss, self.learning), (self._critic_loss, self.critic)]),
+            PhasePlan(PRETRAINING_SHARE, [(self.training_loss, self.learning)]),
+            PhasePlan(1 - PRETRAINING_SHARE, [(self._generator_loss, self.learning), (self._critic_loss, self.critic)]),
         ]
 
     def _draws(self, generator: Generator, x: Tensor, days: np.ndarray | None) -> Tensor:

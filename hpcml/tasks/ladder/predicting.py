@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hpcml.data.frames import Frame
-from hpcml.data.rain import Rain, is_same_domain
-from hpcml.data.rung_shards import steps_of
-from hpcml.data.rungs import SPACING_TOLERANCE
+from hpcml.chunks import cut
 from hpcml.errors import InputError, unknown
-from hpcml.models.steps import Step
-from hpcml.pieces import cut
+from hpcml.models.steps import LadderStep
+from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.ladder import files
-from hpcml.tasks.ladder.drawing import Climber, draws_each
-from hpcml.tasks.stored import Stored
+from hpcml.tasks.ladder.data.grid import RungGrid
+from hpcml.tasks.ladder.data.rain import Rain, is_same_domain
+from hpcml.tasks.ladder.data.rungs import SPACING_TOLERANCE
+from hpcml.tasks.ladder.data.shards import steps_of
+from hpcml.tasks.ladder.drawing import LadderMember, draws_each
 
 _VALUES_AT_ONCE = 2**23
 
 
 def predict(
-    stored: Stored,
+    stored: StoredRun,
     paths: list[Path],
     model: str,
     renamed: Mapping[str, str],
@@ -52,7 +52,7 @@ def predict(
     steps = _steps(rain.frame, manifest, climate, start, rungs.index(km))
     members = stored.results["members"]
     team = {
-        name: {k: Climber(stored.folder.member(name, k).path, manifest, climate) for k in members[name]}
+        name: {k: LadderMember(stored.folder.member(name, k).path, manifest, climate) for k in members[name]}
         for name in (members if model == "blend" else [model])
     }
     if draws is not None and not 1 <= draws <= 1000:
@@ -72,7 +72,7 @@ def predict(
         raise InputError(f"one time would have {values:,} values, over {files.MOST_VALUES:,}. Ask for fewer draws.")
     notes.append(f"From {rungs[start]:g} to {km:g} km" + (f", as trained in {climate}." if climate else "."))
 
-    frame, time = rain.frame.at(reduce(Step.then, steps).positions), files.time_axis(rain.seconds, rain.calendar)
+    frame, time = rain.frame.at(reduce(LadderStep.then, steps).positions), files.time_axis(rain.seconds, rain.calendar)
     keys = np.column_stack([rain.seconds, rain.twin])
     for own in cut(np.arange(len(keys)), _VALUES_AT_ONCE // values):
         found = files.forecast(team, each, start, steps, rain.read(own), keys[own])
@@ -80,7 +80,7 @@ def predict(
         yield files.as_dataset(manifest["name"], frame, time[own], found)
 
 
-def _rung_of(frame: Frame, manifest: Mapping[str, Any], path: Path) -> int:
+def _rung_of(frame: RungGrid, manifest: Mapping[str, Any], path: Path) -> int:
     rungs = manifest["rungs"]
     if frame.km:
         factors = np.exp(np.abs(np.log(np.divide(rungs, frame.km))))
@@ -93,14 +93,16 @@ def _rung_of(frame: Frame, manifest: Mapping[str, Any], path: Path) -> int:
     raise InputError(f"{path} has no spacing: give it latitudes and longitudes, or axes with the units km or m.")
 
 
-def _steps(frame: Frame, manifest: Mapping[str, Any], climate: str, start: int, end: int) -> list[Step]:
+def _steps(frame: RungGrid, manifest: Mapping[str, Any], climate: str, start: int, end: int) -> list[LadderStep]:
     """On a domain of the training, they lead to its own finer grids."""
     for name in [climate, *manifest["climates"]]:
         if is_same_domain(frame.outline, manifest["climates"][name]["outlines"][start]):
             return steps_of(manifest, name)[start:end]
-    steps: list[Step] = []
+    steps: list[LadderStep] = []
     for trained in steps_of(manifest, climate)[start:end]:
-        steps.append(Step.regular(steps[-1].fine_shape if steps else frame.shape, trained.ratio, trained.conserves))
+        steps.append(
+            LadderStep.regular(steps[-1].fine_shape if steps else frame.shape, trained.ratio, trained.conserves)
+        )
     return steps
 
 

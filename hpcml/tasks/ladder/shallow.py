@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from hpcml.data.rung_shards import StepShards
 from hpcml.experiment.variants import Model
 from hpcml.models import cgp
-from hpcml.tasks.base import Arrays
+from hpcml.tasks.common.task import Arrays
+from hpcml.tasks.ladder.data.shards import StepShards
 
 _MOST_VALUES_FITTED = 2**26  # of the fine rung
 

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from hpcml.data import days
-from hpcml.tasks.ensembles import ENSEMBLE
-from hpcml.tasks.ladder.trials import REFERENCE, Team, Trial, Way
+from hpcml.tasks.common.ensembles import ENSEMBLE
+from hpcml.tasks.ladder.verification import REFERENCE, Team, Verification, Way
 from hpcml.verify import spatial
 from hpcml.verify.draws import QUANTILES, THRESHOLDS, WINDOWS, FieldSums
 
 TRUTH = "truth"
 
 
-def details(trial: Trial, way: Way, km: float) -> dict[str, pd.DataFrame]:
+def details(trial: Verification, way: Way, km: float) -> dict[str, pd.DataFrame]:
     """Each has the columns `source`, `x` and `y`."""
     models = {name: own for (name, member), own in trial.models[way].items() if member == ENSEMBLE and name != "blend"}
     fields: dict[str, FieldSums] = {TRUTH: trial.truth[way], **models}
@@ -48,7 +48,7 @@ def eigen(sums: FieldSums, with_band: bool) -> pd.DataFrame:
     return pd.DataFrame({"x": np.arange(len(variances)) + 1, "y": variances, "band": 1.5 * spread})
 
 
-def example(trial: Trial, team: Team, date: str | None) -> pd.DataFrame:
+def example(trial: Verification, team: Team, date: str | None) -> pd.DataFrame:
     """One wet sample, by default or from `date` on: the truth, and each model's chain from the coarsest rung."""
     shards, rows, manifest = trial.shards, trial.rows, trial.shards.manifest
     calendar = list(manifest["climates"].values())[-1]["calendar"]

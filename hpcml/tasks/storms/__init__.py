@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
-from hpcml.data.tally import Tally
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
+from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment
 from hpcml.experiment.variants import Model
-from hpcml.tasks.base import Evaluation, Outputs, TargetSource
-from hpcml.tasks.events import Events
+from hpcml.tasks.common.task import Evaluation, Outputs, TargetSource
+from hpcml.tasks.events import EventsTask
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from hpcml.data.predictors import PredictorSource
-    from hpcml.tasks.means import Forecast
-    from hpcml.tasks.stored import Stored
+    from hpcml.data.predictors.source import PredictorSource
+    from hpcml.tasks.common.forecast import Forecast
+    from hpcml.tasks.common.results import StoredRun
     from hpcml.training.objective import Objective
 
 
-class Storms(Events):
+class StormsTask(EventsTask):
     """A day's target is labels x cells, with one label unless `target.step` is shorter than a day."""
 
     metrics: Mapping[str, str] = {
@@ -63,7 +63,7 @@ class Storms(Events):
 
         return StormEvaluator(shards, experiment.train.validation == "folds").evaluate(outputs)
 
-    def calibrated(self, stored: Stored, model: str, values: np.ndarray) -> np.ndarray:
+    def calibrated(self, stored: StoredRun, model: str, values: np.ndarray) -> np.ndarray:
         from hpcml.verify.storms import calibrate
 
         return calibrate(values, *stored.results["fitted"]["calibration"][model]).astype(np.float32)
@@ -71,7 +71,7 @@ class Storms(Events):
     def units(self, schema: Schema) -> dict[str, str]:
         return {"probability": "share of cells"}
 
-    def writer(self, stored: Stored, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
+    def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
         from hpcml.tasks.storms.files import as_dataset
 
         return partial(as_dataset, stored.schema, stored.results["fitted"]["thresholds"][model])

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hpcml.data import blocks
-from hpcml.tasks.ensembles import ENSEMBLE
-from hpcml.tasks.events.evaluation import Evaluator, Survey
-from hpcml.tasks.means import Forecast
+from hpcml.data.shards import blocks
+from hpcml.tasks.common.ensembles import ENSEMBLE
+from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.events.evaluation import Evaluator, ProbabilitySummary
 from hpcml.tasks.storms import files
 from hpcml.verify import storms
 
@@ -24,7 +24,7 @@ class StormEvaluator(Evaluator):
 
     def _calibration(self, name: str) -> np.ndarray:
         """One for all members of a model: for each group that which the others give, and last that from all."""
-        survey, groups = Survey(), self.forecasts.groups(name, "validation")
+        survey, groups = ProbabilitySummary(), self.forecasts.groups(name, "validation")
         for piece in self.forecasts.pieces(name, "validation"):
             for member in [member for member in piece if member != ENSEMBLE]:
                 survey.add(piece[member], groups)

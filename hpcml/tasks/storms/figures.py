@@ -4,14 +4,14 @@ import pandas as pd
 import xarray as xr
 
 from hpcml.plots.maps import MapRow, map_rows
-from hpcml.tasks.base import Picture
+from hpcml.tasks.common.results import StoredRun
+from hpcml.tasks.common.task import Picture
 from hpcml.tasks.events import figures as events
-from hpcml.tasks.stored import Stored
 
 MOST_MODELS = 4
 
 
-def figures(stored: Stored, date: str | None) -> list[Picture]:
+def figures(stored: StoredRun, date: str | None) -> list[Picture]:
     names = [name for name in stored.models if name != "climatology"][:MOST_MODELS]
     tests = {
         name: xr.load_dataset(
@@ -22,7 +22,7 @@ def figures(stored: Stored, date: str | None) -> list[Picture]:
     return [_frequency(stored, tests), events.reliability_of(tests)] if tests else []
 
 
-def _frequency(stored: Stored, tests: dict[str, xr.Dataset]) -> Picture:
+def _frequency(stored: StoredRun, tests: dict[str, xr.Dataset]) -> Picture:
     event = next(iter(tests.values()))["event"]
     maps = {"observed": event.mean("time")} | {name: test["probability"].mean("time") for name, test in tests.items()}
     row = MapRow({name: 100 * values.values for name, values in maps.items()}, "frequency, %", "YlOrBr")

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from hpcml.data import coordinates, output
-from hpcml.data.regrid import Grid
-from hpcml.data.schema import Schema
-from hpcml.tasks.datasets import add_forecast
+from hpcml.data.files import coordinates, output
+from hpcml.data.grids.regrid import Grid
+from hpcml.data.shards.schema import Schema
+from hpcml.tasks.common.datasets import add_forecast
+from hpcml.tasks.common.forecast import Forecast
 from hpcml.tasks.events.files import VARIABLE
-from hpcml.tasks.means import Forecast
 
 DIMENSIONS = ("time", "lat", "lon")
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from hpcml.data.schema import Schema
+from hpcml.data.shards.schema import Schema
 
 
 def histories(x: Any, schema: Schema) -> list[Any]:

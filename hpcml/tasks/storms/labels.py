@@ -6,15 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from hpcml.data import days as calendar_days
-from hpcml.data import grids, regrid
 from hpcml.data.days import DAY
-from hpcml.data.predictors import PredictorSource
-from hpcml.data.regrid import Grid
-from hpcml.data.tally import Tally
+from hpcml.data.grids import latlon, regrid
+from hpcml.data.grids.regrid import Grid
+from hpcml.data.predictors.source import PredictorSource
+from hpcml.data.shards.tally import Tally
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, periods
 from hpcml.experiment.targets import StormsTarget
-from hpcml.tasks.base import Extras, TargetSource
+from hpcml.tasks.common.task import Extras, TargetSource
 from hpcml.tasks.events.labels import Thresholds, coverage_of, open_catalogue
 
 
@@ -57,7 +57,7 @@ class Reports(_Labels):
         lat, lon = catalogue.positions(*target.position)
         meets, has_place = catalogue.meets(target.conditions), ~np.isnan(lat + lon)
         cells = np.where(has_place, self._cells_of(Grid(np.nan_to_num(lat), np.nan_to_num(lon))), -1)
-        self._is_labelled = grids.inside(self.grid.lat, self.grid.lon, target.region) if target.region else np.True_
+        self._is_labelled = latlon.inside(self.grid.lat, self.grid.lon, target.region) if target.region else np.True_
         wanted = (meets != 0) & (cells >= 0)
         if not wanted.any():
             raise InputError(

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from hpcml.data import names
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
+from hpcml.data.quantities import names
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
 from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
-from hpcml.models import own
+from hpcml.models import adapters
 from hpcml.tasks.storms.histories import histories, log_weight
 from hpcml.training.objective import Objective, known_sum
 
@@ -36,7 +36,7 @@ class Forecaster(nn.Module):
         self.body: Any
         if model.row.is_own:
             build, inputs = own_code.function(model.settings, "base"), schema.manifest["history"] * len(channels)
-            maps = own.for_maps(build, inputs, 1, *schema.manifest["shape"][-2:])
+            maps = adapters.for_maps(build, inputs, 1, *schema.manifest["shape"][-2:])
             self.body = nn.Sequential(nn.Flatten(1, 2), maps, nn.Flatten())
         else:
             self.body = pkgutil.resolve_name(model.row.code)(

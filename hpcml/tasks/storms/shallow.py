@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import expit
 
-from hpcml.data.schema import Schema
-from hpcml.data.shards import Shards
+from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
 from hpcml.experiment.variants import Model
 from hpcml.models import boosting
 from hpcml.models.search import inner_folds
-from hpcml.tasks.base import Arrays
+from hpcml.tasks.common.task import Arrays
 from hpcml.tasks.storms.histories import histories, log_weight
 
 MOST_CASES_A_CLASS = 200_000

@@ -1,0 +1,1 @@
+"""`hpcml bench`: timing the training on this machine or allocation."""

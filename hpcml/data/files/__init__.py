@@ -1,0 +1,1 @@
+"""Reading one variable from one file of any format, and writing CF NetCDF."""

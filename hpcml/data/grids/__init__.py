@@ -1,0 +1,1 @@
+"""Grids of latitude and longitude, and regridding."""

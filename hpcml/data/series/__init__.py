@@ -1,0 +1,1 @@
+"""A variable that is spread over many files, read as daily values."""

@@ -1,0 +1,1 @@
+"""The part of `hpcml budget` that reads and writes files. The formulas are in `physics`."""

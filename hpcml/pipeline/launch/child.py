@@ -1,0 +1,126 @@
+"""A process that `pool` started: one worker of a pool, or one rank of a group."""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from hpcml import faults, stopping
+from hpcml.errors import DiskFullError, InputError, Stopped
+from hpcml.pipeline.launch import group
+from hpcml.pipeline.members.member import Member, members_of
+from hpcml.pipeline.plan import Plan
+from hpcml.store import atomic
+from hpcml.store.claims import Holder
+from hpcml.training import gpu_sharing
+from hpcml.training.replicas import Replicas, connect
+from hpcml.workers import placement
+from hpcml.workers.placement import Resources
+from hpcml.workers.progress import Progress, Relay
+from hpcml.workers.worker import Seat, anyone, work
+
+REFUSAL = "refusal.txt"  # beside the orders' file: a worker's message, which the parent raises
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
+
+class Work(Protocol):
+    def as_worker(self, seat: Seat) -> None: ...
+
+    def as_rank(self, replicas: Replicas) -> None: ...
+
+
+@dataclass(frozen=True)
+class Orders:
+    """Removing their file tells the workers to stop, whichever launcher stands between them and the parent."""
+
+    work: Work
+    parent: Holder
+    seats: list[Resources]
+
+
+@dataclass(frozen=True)
+class Training:
+    plan: Plan
+    names: list[str]
+
+    def as_worker(self, seat: Seat) -> None:
+        kinds = {"all": (True, False), "networks": (True,), "shallow": (False,)}[seat.resources.takes]
+        own = [member for member in self._members() if member.model.row.is_network in kinds]
+        if seat.resources.gpu is None:
+            work(own, seat)
+        else:
+            work_on_gpu(own, seat)
+
+    def as_rank(self, replicas: Replicas) -> None:
+        progress = Relay() if replicas.is_leader else Progress()
+        group.train(self.plan, self._members(), replicas, progress, Relay(), anyone)
+
+    def _members(self) -> list[Member]:
+        names = set(self.names)
+        return [member for member in members_of(self.plan) if member.name in names]
+
+
+def main(orders_file: str, seat_number: str | None = None) -> int:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports an interruption
+    try:
+        orders: Orders = pickle.loads(Path(orders_file).read_bytes())
+    except FileNotFoundError:
+        return 0
+    try:
+        with stopping.listening(signal.SIGINT), faults.explained():
+            threading.Thread(target=_follow, args=[orders.parent, Path(orders_file)], daemon=True).start()
+            _work(orders, seat_number)
+    except Stopped:
+        Relay().halt(None)
+    except DiskFullError as error:
+        Relay().halt(str(error))
+    except InputError as refusal:
+        atomic.write_text(Path(orders_file).with_name(REFUSAL), str(refusal))
+        return refusal.exit_status
+    return 0
+
+
+def _work(orders: Orders, seat_number: str | None) -> None:
+    if seat_number is None:
+        replicas = connect()
+        with replicas.aborting_on_errors():
+            orders.work.as_rank(replicas)
+    else:
+        resources = orders.seats[int(seat_number)]
+        if resources.gpu is not None:
+            placement.count_gpus()  # for its refusals, which need the torch that the parent has not loaded
+        # Searching torch's million objects for cycles would add half a second to the start, and as much to the exit.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        orders.work.as_worker(Seat(Relay(), resources=resources))
+        gc.freeze()
+
+
+def work_on_gpu(members: list[Member], seat: Seat) -> None:
+    """One lane takes any member, and the others the small ones."""
+    kinds = {(member.model.name, member.part): member for member in members}
+    is_small = {kind: placement.can_share_a_card(one.model, one.shards()) for kind, one in kinds.items()}
+    small = [member for member in members if is_small[member.model.name, member.part]]
+    gpu_sharing.side_by_side([partial(work, items, seat) for items in [members, *[small] * (placement.LANES - 1)]])
+
+
+def _follow(parent: Holder, orders_file: Path) -> None:
+    """An orphan would go on holding its claims and its GPU."""
+    is_told = False
+    while not parent.is_gone():
+        if not is_told and not orders_file.exists():
+            is_told = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        time.sleep(0.2)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

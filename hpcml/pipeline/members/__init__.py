@@ -1,0 +1,1 @@
+"""Training one member of an ensemble, and storing what it has learned."""

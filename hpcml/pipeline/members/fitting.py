@@ -1,0 +1,180 @@
+"""Fitting one member: a shallow method in one go, or a network step by step with checkpoints."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+import hpcml
+from hpcml.data.shards.reader import Shards
+from hpcml.experiment.variants import Model
+from hpcml.pipeline.members import checkpoints
+from hpcml.pipeline.plan import Plan
+from hpcml.store.members import MemberFolder
+from hpcml.tasks.common.task import Arrays, DailyTask
+from hpcml.workers.worker import Seat
+
+if TYPE_CHECKING:
+    import torch
+
+    from hpcml.training.samples import Samples
+    from hpcml.training.supervised import SupervisedTraining
+
+Predict = Callable[[np.ndarray], Arrays]  # from a piece of rows of the shards, a `mean` and perhaps `draws`
+
+_GPU_CACHE_SHARE = 0.4
+
+_latest_samples: dict[tuple, Samples] = {}
+
+
+@dataclass(frozen=True)
+class Assignment:
+    plan: Plan
+    model: Model
+    name: str
+    files: MemberFolder
+    shards: Shards
+    training_rows: np.ndarray
+    training_blocks: np.ndarray
+    validation_rows: np.ndarray
+    seed: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Arrays
+    predict: Predict
+    summary: str
+    provenance: dict[str, Any]
+    curve: list[dict[str, float]] = field(default_factory=list)
+    earlier_seconds: float = 0
+
+
+def shallow(assignment: Assignment, seat: Seat) -> Fit:
+    task, model, shards, rows = assignment.plan.task, assignment.model, assignment.shards, assignment.training_rows
+    seat.progress.advance(assignment.name, 0, 1)
+    with _libraries_of(model).limit(limits=1):
+        arrays = task.fit_shallow(model, shards, rows, assignment.training_blocks, assignment.seed)
+    attempt = _attempt(seat, "scikit-learn", "scipy", threads=1)
+    return Fit(arrays, restored(assignment, arrays, seat), "fitted", {"attempts": [attempt]})
+
+
+def restored(assignment: Assignment, arrays: Arrays, seat: Seat) -> Predict:
+    """A member with these weights, which predicts just as it did at the end of its training."""
+    task, model, shards = assignment.plan.task, assignment.model, assignment.shards
+    if model.row.is_network:
+        import torch
+
+        training = set_up(assignment, seat)
+        training.network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
+        return training.predict
+    libraries = _libraries_of(model)
+
+    def predict(wanted: np.ndarray) -> Arrays:
+        assert isinstance(task, DailyTask)
+        with libraries.limit(limits=1):
+            return {"mean": task.predict_shallow(model, shards, arrays, shards.read(wanted, model.variables))}
+
+    return predict
+
+
+def _libraries_of(model: Model) -> ThreadpoolController:
+    pkgutil.resolve_name(model.row.code)  # only libraries that are loaded can be limited
+    return ThreadpoolController()
+
+
+def network(assignment: Assignment, seat: Seat) -> Fit:
+    import torch
+
+    training = set_up(assignment, seat)
+    trainer = training.trainer
+    card = {"gpu": torch.cuda.get_device_name(trainer.device)} if trainer.device.type == "cuda" else {}
+    libraries = ["torch", "horovod"] if seat.replicas.backend == "horovod" else ["torch"]
+    attempt = _attempt(seat, *libraries, threads=seat.resources.threads, precision=trainer.precision, **card)
+    every = assignment.plan.experiment.train.checkpoint_seconds
+    attempts, earlier = checkpoints.train(training, assignment.name, assignment.files.checkpoint, every, attempt, seat)
+
+    state = trainer.state
+    kept = f", kept step {state.best_step}" if state.best_step != state.step else ""
+    losses = checkpoints.describe_losses([point for point in state.curve if point["step"] == state.best_step])
+    return Fit(
+        {name: values.cpu().numpy() for name, values in training.network.state_dict().items()},
+        training.predict,
+        f"{state.step} steps{kept} {losses}",
+        {
+            "steps": state.step,
+            "kept_step": state.best_step,
+            "resident": training.samples.is_resident,
+            "attempts": attempts,
+        },
+        state.curve,
+        earlier,
+    )
+
+
+def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
+    import torch
+
+    from hpcml.training import devices
+    from hpcml.training.supervised import SupervisedTraining
+
+    plan, model, rows, seed = assignment.plan, assignment.model, assignment.training_rows, assignment.seed
+    device = devices.open_device(seat.resources.gpu, seat.resources.threads)
+    precision = devices.precision_for(plan.experiment.train.precision, devices.capability(device))
+    torch.manual_seed(seed)
+    objective = plan.task.objective(model, assignment.shards, seed)
+    chosen = objective.adapt(assignment.shards, rows)
+    devices.prepare(objective.network, device, precision, seat.replicas)
+    samples = _samples(assignment, device, seat.resources.cache_bytes)
+    training = SupervisedTraining(objective, samples, chosen, assignment.validation_rows, seat.replicas, precision)
+    # A graph would freeze whatever a user's code decides in Python.
+    training.trainer.uses_graphs &= not model.own_code
+    return training
+
+
+def _samples(assignment: Assignment, device: torch.device, cache_bytes: int) -> Samples:
+    """A worker keeps its latest samples, since its next member mostly needs the same."""
+    import torch
+
+    from hpcml.training.samples import Samples
+
+    model, shards = assignment.model, assignment.shards
+    if device.type == "cuda":
+        cache_bytes = int(_GPU_CACHE_SHARE * torch.cuda.get_device_properties(device).total_memory)
+    scale = model.settings.get("input_scale", 1.0)
+    key = (shards.folder, shards.manifest["fingerprint"], tuple(model.variables), scale, device, cache_bytes)
+    if key not in _latest_samples:
+        _latest_samples.clear()
+        _latest_samples[key] = Samples(shards, model.variables, scale, device, cache_bytes)
+    return _latest_samples[key]
+
+
+def _attempt(seat: Seat, *libraries: str, **details: Any) -> dict[str, Any]:
+    """All that can change a member's roundings."""
+    versions = {"hpcml": hpcml.__version__, "python": platform.python_version()}
+    return {
+        "backend": seat.replicas.backend,
+        "ranks": seat.replicas.size,
+        "processor": processor(),
+        **details,
+        "versions": versions | {name: metadata.version(name) for name in ("numpy", *libraries)},
+    }
+
+
+@functools.cache
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "model name" not in fields:
+        return platform.machine()
+    return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"

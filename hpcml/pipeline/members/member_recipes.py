@@ -1,0 +1,63 @@
+"""What a member is made from, and how that differs from what the work in its folder was made from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hpcml.data.shards import digests
+from hpcml.experiment import Experiment, own_code
+from hpcml.experiment.defaults import KeptDefaults, is_same
+from hpcml.experiment.variants import Model
+from hpcml.models.table import row_of
+from hpcml.store.fingerprints import Recipe, as_stored, changes
+from hpcml.store.folder import RunFolder
+
+_NO_SETTINGS = ("format", "data", "training", "chosen")
+
+
+def settings_of(experiment: Experiment, model: Model, number: int) -> Recipe:
+    train = experiment.train
+    precision = {"precision": train.precision} if model.row.is_network else {}
+    own = {"base": model.base, "variables": model.variables, "seed": train.seed, "member": number}
+    return as_stored(own | {"validation": train.validation} | precision | model.settings)
+
+
+def chosen_among(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    """The keys of a model's settings that do not stand at their default."""
+    keys = (key for key in [*defaults, "loss"] if key in settings)
+    return sorted({key for key in keys if not is_same(settings[key], defaults.get(key))})
+
+
+def setting_changes(stored: Recipe, settings: Recipe, model: Model) -> list[str]:
+    """A setting that only one side has counts where the user chose it, and not where hpcml gained or lost it."""
+    chosen = {*chosen_among(settings, model.row.defaults), *_chosen_in(stored, model.row.defaults)}
+    keys = (stored.keys() & settings.keys() | chosen) - set(_NO_SETTINGS)
+    return changes(*({key: _meaning(recipe.get(key)) for key in keys} for recipe in (stored, settings)))
+
+
+def training_digest(manifest: Mapping[str, Any], variables: list[str]) -> str:
+    return digests.of_split(manifest, "train", variables)
+
+
+def prediction_digest(manifest: Mapping[str, Any], variables: list[str]) -> str:
+    """A member's predictions are for the test days, and number their rows as the shards do."""
+    return digests.of_split(manifest, "test", variables) + manifest["digests"]["rows"]
+
+
+def with_kept_defaults(experiment: Experiment, folder: RunFolder) -> Experiment:
+    """A run keeps the defaults that it began with, whatever a later version of hpcml makes of them."""
+    kept = {}
+    for model in experiment.trained_models:
+        if stored := next((member.read_recipe() for member in folder.stored_members(model.name)), None):
+            chosen = _chosen_in(stored, row_of(experiment.task, model.base).defaults)
+            values = {key: value for key, value in stored.items() if key not in chosen}
+            kept[model.name] = KeptDefaults(stored.get("base", ""), values)
+    return experiment.keeping(folder.defaults(), kept)
+
+
+def _chosen_in(stored: Recipe, defaults: Mapping[str, Any]) -> list[str]:
+    return stored["chosen"] if "chosen" in stored else chosen_among(stored, defaults)
+
+
+def _meaning(value: Any) -> Any:
+    """A user's function is known by its name and the digest of its file, whatever that file is called."""
+    return value.rpartition(":")[2] if own_code.is_reference(value) else value

@@ -1,0 +1,159 @@
+"""Turning an experiment into a job, after every check that can be made before the work starts."""
+
+import shlex
+from dataclasses import replace
+from typing import Any
+
+from hpcml.errors import InputError
+from hpcml.experiment import Experiment, own_code
+from hpcml.pipeline import finding
+from hpcml.pipeline.apply import scenarios
+from hpcml.pipeline.members.member import Member, cost_of, members_of
+from hpcml.pipeline.members.member_recipes import with_kept_defaults
+from hpcml.pipeline.plan import Plan, Queued, stored_manifest
+from hpcml.pipeline.preprocess import data_recipes
+from hpcml.pipeline.preprocess.sharding import Preprocess
+from hpcml.pipeline.stages import preprocessor_of
+from hpcml.store import atomic, fresh
+from hpcml.store.folder import RunFolder
+from hpcml.workers.progress import Progress
+
+
+def make_plan(
+    experiment: Experiment,
+    folder: RunFolder,
+    force: bool,
+    ranks: int,
+    progress: Progress,
+    queued: Queued | None = None,
+) -> tuple[Plan, Preprocess]:
+    """Also gives its first unit, with any source files that it has opened. A refusal changes nothing on disk.
+
+    A job that was `queued` was checked then, so a later fault in a scenario costs only that one.
+    """
+    folder.check()
+    digests = atomic.read_json(folder.digests)
+    plan, preprocess = _checked(experiment, folder, force, ranks, digests, progress, queued)
+    folder.create(experiment.section_defaults())
+    atomic.write_json(folder.digests, digests)
+    return plan, preprocess
+
+
+def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Progress) -> Plan:
+    """The refusals of `plan`, and a job that only shows what is missing. It writes nothing.
+
+    In a new folder nothing can be stale, so the input files are not read through.
+    """
+    folder.check()
+    has_work = fresh.exists(folder.shards("")) or fresh.exists(folder.path / "members")
+    return _checked(experiment, folder, force, 1, atomic.read_json(folder.digests) if has_work else None, progress)[0]
+
+
+def stored_plan(experiment: Experiment, folder: RunFolder) -> Plan:
+    """A job that only shows what is missing, for input files like those that made the shards."""
+    manifest = stored_manifest(folder)
+    recipe = manifest.get("recipe", {})
+    if not manifest or data_recipes.setting_changes(experiment, manifest):
+        recipe = data_recipes.settings_of(experiment, manifest)
+    found = {name: scenarios.stored_inputs(experiment, folder, name) for name in experiment.scenarios}
+    inputs = {name: stored for name, stored in found.items() if stored}
+    return Plan(
+        experiment, folder, recipe, scenario_inputs=inputs, code=atomic.read_json(folder.digests).get("code", {})
+    )
+
+
+def stale_work(plan: Plan) -> tuple[list[str], list[Member]]:
+    """How the settings of the training data differ from those of the stored shards, and the members to be lost."""
+    manifest, members = stored_manifest(plan.folder), members_of(plan)
+    changes = data_recipes.setting_changes(plan.experiment, manifest, only_training=True) if manifest else []
+    return changes, [member for member in members if (member.files.has_work() if changes else member.stale_changes())]
+
+
+def found_by(plan: Plan) -> tuple[str, list[str]]:
+    """For `Queued`: the fingerprint of the data, and the names of the stale work."""
+    changes, members = stale_work(plan)
+    return plan.data_fingerprint, [Preprocess.name] * bool(changes) + [member.name for member in members]
+
+
+def _checked(
+    experiment: Experiment,
+    folder: RunFolder,
+    force: bool,
+    ranks: int,
+    digests: dict[str, Any] | None,
+    progress: Progress,
+    queued: Queued | None = None,
+) -> tuple[Plan, Preprocess]:
+    _check_code_is_named(experiment)
+    experiment = with_kept_defaults(experiment, folder)
+    _check_models(experiment, ranks)
+    finder, preprocessor = finding.Finder(experiment, folder, digests, progress, queued), preprocessor_of(experiment)
+    # Before the hashing, which reads every byte, so that a misspelt variable is refused at once.
+    sources = None if stored_manifest(folder) else preprocessor.open(experiment, finder.paths)
+
+    recipe, inputs = finder.data()
+    code = {source: own_code.allow(source) for source in experiment.code_sources}
+    if digests is not None:
+        digests["code"] = code
+    plan = Plan(experiment, folder, recipe, force, queued, inputs, code=code)
+    plan = replace(plan, scenario_inputs=finder.scenarios(plan), stations=finder.stations())
+    for model in map(plan.with_digests, experiment.trained_models):
+        for key in model.own_code:
+            own_code.function(model.settings, key)
+
+    if not (manifest := plan.manifest):
+        sources = sources or preprocessor.open(experiment, plan.paths)  # a mistake in a change is the better message
+    _check_stale_work(plan, progress)
+    preprocess = preprocessor(plan, sources)
+    preprocess.check_model_sizes()
+    for scenario in scenarios.scenarios_of(plan):
+        if not queued and scenario.inputs.paths and not scenario.is_done():
+            manifest = manifest or sources.predictors.describe()  # type: ignore[union-attr]
+            scenario.open(manifest, experiment.predictors.months)
+    return plan, preprocess
+
+
+def _check_stale_work(plan: Plan, progress: Progress) -> None:
+    changes, members = stale_work(plan)
+    if changes:
+        lines = [f"the shards, and so every member: {'; '.join(changes)}"]
+        is_agreed = plan.may_replace(Preprocess.name, True)
+    else:
+        by_model = {member.model.name: member.stale_changes() for member in members}
+        lines = [f"members of {name}: {'; '.join(changes)}" for name, changes in by_model.items()]
+        is_agreed = not any(member.is_protected() for member in members)
+    loss = f"discards {'up to ' * bool(changes)}{cost_of(members)}"
+    if not is_agreed:
+        advice = "Submit it again with --force" if plan.force else "Add --force"
+        raise InputError(
+            f"{plan.folder.path} holds work that other settings or files made:\n"
+            + "".join(f"  {line}\n" for line in lines)
+            + f"{advice} to redo just that, or choose another folder with --out."
+            + f" --force {loss}." * bool(members)
+        )
+    if members:
+        progress.note(f"--force {loss}: {'; '.join(lines)}")
+
+
+def _check_code_is_named(experiment: Experiment) -> None:
+    """Whoever could write to a run folder must not choose the code that opening it executes."""
+    file = experiment.file
+    if not file or not (unnamed := experiment.unnamed_code) or file.name not in ("experiment.toml", "demo.toml"):
+        return
+    for folder in map(RunFolder, file.parents[:3]):
+        is_own = file in (folder.settings, folder.path / "synthetic/demo.toml") or folder.submissions in file.parents
+        if is_own and (folder.is_run() or fresh.exists(folder.path / "members")):
+            raise InputError(
+                f"{file} lies in a run folder, which executes no code, and it names {', '.join(unnamed)}. "
+                f"If you trust that code, name it yourself: {' '.join(f'--code {shlex.quote(one)}' for one in unnamed)}"
+            )
+
+
+def _check_models(experiment: Experiment, ranks: int) -> None:
+    if ranks > 1 and experiment.train.ranks not in (1, ranks):
+        raise InputError(f"train.ranks is {experiment.train.ranks}, but {ranks} ranks were launched.")
+    ranks = max(ranks, experiment.train.ranks)
+    for model in experiment.trained_models:
+        model.row.check_installed()
+        if model.settings.get("batch", ranks) < ranks:
+            raise InputError(f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks.")

@@ -1,0 +1,1 @@
+"""Making the shards, and deciding whether the stored ones are still current."""

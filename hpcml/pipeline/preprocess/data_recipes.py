@@ -1,0 +1,68 @@
+"""What the shards are made from, and whether the stored ones still are."""
+
+from collections.abc import Mapping
+from dataclasses import astuple
+from typing import Any
+
+from hpcml.data import days
+from hpcml.experiment import Experiment, periods
+from hpcml.experiment.conditions import Condition
+from hpcml.store.fingerprints import Recipe, as_stored, changes
+from hpcml.store.inputs import InputFiles
+from hpcml.store.versions import FORMAT_VERSION
+
+READER = 2  # raised when some files are read otherwise than before, so that stored shards are compared with them
+
+
+def recipe_of(experiment: Experiment, inputs: Mapping[str, InputFiles], manifest: Mapping[str, Any]) -> Recipe:
+    """Settings that mean the same as those of the stored `manifest` keep its spelling, and so its fingerprint."""
+    contents = {f"{name} files' contents": files.contents for name, files in inputs.items()}
+    return settings_of(experiment, manifest) | contents | {"format": FORMAT_VERSION, "reader": READER}
+
+
+def settings_of(experiment: Experiment, manifest: Mapping[str, Any]) -> Recipe:
+    if manifest and not setting_changes(experiment, manifest):
+        return _settings_in(manifest["recipe"])
+    return as_stored(experiment.data_settings())
+
+
+def setting_changes(experiment: Experiment, manifest: Mapping[str, Any], only_training: bool = False) -> list[str]:
+    """How the settings differ in meaning from those of stored shards. One that hpcml has gained does not count."""
+    old, new = _by_split(_settings_in(manifest["recipe"])), _by_split(as_stored(experiment.data_settings()))
+    defaults = experiment.section_defaults()
+    calendars = [
+        about["calendar"] for about in [manifest, *manifest.get("climates", {}).values()] if "calendar" in about
+    ]
+    differing = [
+        key
+        for key in old | new
+        if not (only_training and key.startswith("split") and key.endswith(".test"))
+        and _meaning(key, old.get(key, defaults.get(key)), calendars) != _meaning(key, new.get(key), calendars)
+    ]
+    return changes({key: old.get(key) for key in differing}, {key: new.get(key) for key in differing})
+
+
+def file_changes(old: Recipe, new: Recipe) -> list[str]:
+    """Why the same settings may give other values."""
+    contents = [{key: value for key, value in recipe.items() if key.endswith("contents")} for recipe in (old, new)]
+    return changes(*contents) or ["this version of hpcml reads the files otherwise than the one that made the shards"]
+
+
+def _settings_in(recipe: Recipe) -> Recipe:
+    return {key: value for key, value in recipe.items() if key not in ("format", "reader") and "contents" not in key}
+
+
+def _by_split(settings: Recipe) -> Recipe:
+    """A ladder has both periods of a climate under one key."""
+    splits = {key: value for key, value in settings.items() if key.startswith("split") and isinstance(value, dict)}
+    others = {key: value for key, value in settings.items() if key not in splits}
+    return others | {f"{key}.{name}": period for key, split in splits.items() for name, period in split.items()}
+
+
+def _meaning(key: str, value: Any, calendars: list[str]) -> Any:
+    if value and (key.startswith("split") or key == "target.coverage"):
+        return [days.within(periods.parse(value), calendar).tolist() for calendar in calendars]
+    if value and key == "target.where":
+        parsed = (astuple(Condition.parse(text)) for text in value)
+        return {(name, symbol, against, " ".join((items or "").split())) for name, symbol, against, items in parsed}
+    return sorted(value) if value and key == "target.holdout" else value

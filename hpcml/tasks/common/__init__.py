@@ -1,0 +1,1 @@
+"""What the tasks share, and the classes through which the pipeline uses them."""

@@ -1,0 +1,1 @@
+"""Reading the rain of a ladder's rungs, and keeping it in shards."""

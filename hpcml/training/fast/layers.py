@@ -1,0 +1,142 @@
+"""Layers that compute what torch's own do, faster on a CPU. They leave the state dict as it is."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d
+
+from hpcml.models.adapters import built_in
+from hpcml.training.fast import winograd
+
+
+def substitute(network: nn.Module) -> None:
+    for layer in built_in(network):
+        if type(layer) is nn.Conv2d and layer.kernel_size == layer.stride == (1, 1):
+            # On one thread torch sends such a layer past oneDNN if the batch is under 16, unless it is
+            # dilated. Dilating a kernel of one cell changes nothing else.
+            layer.dilation = (2, 2)
+        elif (faster := _FASTER.get(type(layer))) and faster.replaces(layer):
+            layer.__class__ = faster
+
+
+class _Convolution(nn.modules.conv._ConvNd):
+    """By Winograd's method, for the sizes at which that saves more than it costs."""
+
+    replaces = staticmethod(winograd.fits)
+
+    def _conv_forward(self: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # The kernel checks nothing, so all else goes to torch for its result or its message.
+        is_usual = x.ndim == weight.ndim and x.shape[1] == self.in_channels and _are_plain_floats(x, weight)
+        if is_usual and winograd.pays(x, weight, shape := winograd.shape_of(self)):
+            return winograd.Convolve.apply(x, weight, bias, shape)
+        return super()._conv_forward(x, weight, bias)
+
+
+class Conv2d(_Convolution, nn.Conv2d): ...
+
+
+class Conv3d(_Convolution, nn.Conv3d): ...
+
+
+def _are_plain_floats(*tensors: Tensor) -> bool:
+    return all(own.is_cpu and own.dtype == torch.float32 for own in tensors)
+
+
+class Dropout(nn.Dropout):
+    """Takes 16 random bits for each value, many times quicker than a Bernoulli draw. The rate is rounded to fit."""
+
+    @staticmethod
+    def replaces(layer: Any) -> bool:
+        return 0 < layer.p < 0.999
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        dropped, seed = round(self.p * 2**16), int(torch.randint(2**62, ()))
+        bits = np.random.SFC64(seed).random_raw(-(-x.numel() // 4)).view(np.uint16)[: x.numel()]
+        mask = torch.from_numpy(np.multiply(bits >= dropped, 1 / (1 - dropped / 2**16), dtype=np.float32))
+        return x * mask.as_strided(x.shape, torch.empty_like(x, device="meta").stride())
+
+
+def _dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As a convolution, since oneDNN has twice the speed of torch's matrix product on AMD's processors."""
+    cells = x.contiguous().view(1, -1, 1, x.shape[1]).movedim(-1, 1)
+    return conv2d(cells, weight[..., None, None], bias, dilation=2).movedim(1, -1).reshape(len(x), -1)
+
+
+class Linear(nn.Linear):
+    """The weights play the image and the batch the kernel, since oneDNN copies a kernel at each call."""
+
+    @staticmethod
+    def replaces(layer: Any) -> bool:
+        return layer.bias is not None and min(layer.weight.shape) >= 256
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _dense(self.weight, x).T.contiguous() + self.bias if x.ndim == 2 and len(x) else super().forward(x)
+
+
+class GRUCell(nn.GRUCell):
+    @staticmethod
+    def replaces(layer: Any) -> bool:
+        return layer.bias
+
+    def forward(self, x: Tensor, state: Tensor | None = None) -> Tensor:
+        # A product for each gate keeps all that follows on contiguous memory.
+        gates = zip(self.weight_ih.chunk(3), self.bias_ih.chunk(3), strict=True)
+        reset, update, new = (_dense(x, *own) for own in gates)
+        kept = self.bias_hh.chunk(3)
+        if state is not None:
+            kept = tuple(_dense(state, *own) for own in zip(self.weight_hh.chunk(3), kept, strict=True))
+        new, update = new.addcmul((reset + kept[0]).sigmoid_(), kept[2]).tanh_(), (update + kept[1]).sigmoid_()
+        return new.addcmul(new, update, value=-1) if state is None else new.lerp(state, update)
+
+
+class LocalResponseNorm(nn.LocalResponseNorm):
+    """It goes a sample at a time, which keeps its many passes in cache."""
+
+    @staticmethod
+    def replaces(layer: Any) -> bool:
+        return layer.beta == 0.75 and layer.size % 2 == 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _NormaliseResponse.apply(x.permute(0, 2, 3, 1), self).permute(0, 3, 1, 2)
+
+    def window_sum(self, x: Tensor) -> Tensor:
+        total = x.clone()
+        for shift in range(1, self.size // 2 + 1):
+            total[..., shift:] += x[..., :-shift]
+            total[..., :-shift] += x[..., shift:]
+        return total
+
+    def inverse_root(self, x: Tensor) -> Tensor:
+        return self.window_sum(x * x).mul_(self.alpha / self.size).add_(self.k).rsqrt_()
+
+
+class _NormaliseResponse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: LocalResponseNorm) -> Tensor:
+        ctx.layer = layer
+        ctx.save_for_backward(x)
+        result = torch.empty_like(x)
+        for sample, out in zip(x, result, strict=True):
+            root = layer.inverse_root(sample)
+            torch.mul(sample, root.sqrt().mul_(root), out=out)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (x,), layer = ctx.saved_tensors, ctx.layer
+        result = torch.empty_like(x)
+        for sample, incoming, out in zip(x, gradient, result, strict=True):
+            root = layer.inverse_root(sample)
+            torch.mul(incoming, root.sqrt().mul_(root), out=out)
+            neighbours = layer.window_sum(root.mul_(root).mul_(out).mul_(sample))
+            out.addcmul_(sample, neighbours, value=-2 * layer.alpha * layer.beta / layer.size)
+        return result, None
+
+
+_FASTER: dict[type, Any] = {
+    kind.__bases__[-1]: kind for kind in (Conv2d, Conv3d, Dropout, Linear, GRUCell, LocalResponseNorm)
+}
