@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from hpcml import Experiment
 from hpcml.data.shards.reader import Shards
-from hpcml.tasks import TASKS
 from hpcml.tasks.ladder.data.shards import StepShards
 from hpcml.training import devices
+from hpcml.training.objective import objective_for
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PRECISION = devices.precision_for("auto", devices.capability(DEVICE))
@@ -42,7 +42,7 @@ def solver(objective, part, steps, **options):
 
 def fit(objective, batches, **options):
     scaler = torch.GradScaler(DEVICE.type, enabled=PRECISION == "fp16")
-    for stage in objective.stages():
+    for stage in objective.phases():
         steps = round(stage.share * objective.settings["steps"])
         updates = [(loss, *solver(objective, part, steps, **options)) for loss, part in stage.updates]
         for x, y in itertools.islice(batches, steps):
@@ -77,7 +77,7 @@ def lightning(objectives, path):
             return self.objective.training_loss(*batch).sum() / batch[1].numel()
 
         def configure_optimizers(self):
-            (((_, part),),) = (stage.updates for stage in self.objective.stages())
+            (((_, part),),) = (stage.updates for stage in self.objective.phases())
             optimiser, schedule = solver(self.objective, part, self.objective.settings["steps"])
             return [optimiser], [{"scheduler": schedule, "interval": "step"}]
 
@@ -130,7 +130,7 @@ def members(run):
     (model,) = experiment.trained_models
     shards = shards_of(experiment, run)
     for seed in range(experiment.train.members):
-        objective = TASKS[experiment.task].objective(model, shards, seed)
+        objective = objective_for(model, shards, seed)
         objective.adapt(shards, shards.rows("train"))
         yield objective
 

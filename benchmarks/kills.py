@@ -35,8 +35,8 @@ def stage_of(out):
         return "evaluate"
     if (out / "figures/index.json").exists():
         return "done"
-    # The report claims the evaluation's results a second time. The predictors' importance counts with the scenarios.
-    return "report" if (out / "claims/evaluate/2").exists() else "scenarios"
+    # The report is the third to claim the results. The predictors' importance counts with the scenarios.
+    return "report" if (out / "claims/evaluate/3").exists() else "scenarios"
 
 
 def start(line, out):

@@ -27,10 +27,10 @@ import hpcml
 from hpcml.data.shards.reader import Shards
 from hpcml.models.table import MODELS
 from hpcml.pipeline.members.fitting import processor
-from hpcml.tasks import TASKS
 from hpcml.tasks.events import demo as events
 from hpcml.tasks.fields import demo as fields
 from hpcml.training import devices
+from hpcml.training.objective import objective_for
 
 # Synthetic data, a test period, and each network's steps.
 CASES = {
@@ -144,7 +144,7 @@ def train_stock(contestant, run):
     for model in experiment.trained_models:
         shards, settings = Shards(run / "shards" / model.row.resolution), model.settings
         torch.manual_seed(0)
-        objective = TASKS[experiment.task].objective(model, shards, 0)
+        objective = objective_for(model, shards, 0)
         rows = objective.adapt(shards, shards.rows("train"))
         x = torch.from_numpy(shards.read(rows, model.variables)).permute(0, 2, 3, 1).contiguous()
         y = torch.from_numpy(shards.targets(rows))

@@ -16,6 +16,7 @@ from statistics import median
 import hpcml
 from benchmarks import large_inputs
 from hpcml.data.shards.reader import Shards
+from hpcml.training.objective import objective_for
 
 # Memory does not depend on the steps, and each of a member's first five costs a pass over its validation days.
 TRAINING = {
@@ -86,7 +87,6 @@ def steps_of(experiment, model, run, cache_bytes):
     """Training without end and without validation, a step at a time."""
     import torch
 
-    from hpcml.tasks import TASKS
     from hpcml.training import devices
     from hpcml.training.replicas import Replicas
     from hpcml.training.samples import Samples
@@ -94,7 +94,7 @@ def steps_of(experiment, model, run, cache_bytes):
 
     shards, device = Shards(run / "shards" / model.row.resolution), devices.open_device(None, 1)
     torch.manual_seed(0)
-    objective = TASKS[experiment.task].objective(model, shards, 0)
+    objective = objective_for(model, shards, 0)
     rows = objective.adapt(shards, shards.rows("train"))
     devices.prepare(objective.network, device, "fp32", Replicas())
     samples = Samples(shards, model.variables, 1.0, device, cache_bytes)

@@ -45,6 +45,11 @@ class Run:
         self.path = folder.path
         self.failures = failures
         self.jobs = list(jobs)
+        self._code: dict[str, str] = {}  # the digests of the files that the user's own experiment names
+
+    def _trusting(self, experiment: Experiment) -> Run:
+        self._code = {source: own_code.digest_of(source) for source in experiment.code_sources}
+        return self
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -138,27 +143,27 @@ class Run:
         import xarray as xr
 
         from hpcml.data.files.netcdf import find_files, save_for_reading
-        from hpcml.pipeline.apply.predict import PredictOptions, predict
+        from hpcml.pipeline.apply.predict import predict
+        from hpcml.tasks.common.task import PredictOptions
         from hpcml.workers.progress import Log
 
-        stored = self._stored()
+        named = {source: own_code.digest_of(source) for source in _texts(code)}
+        stored = self._stored(self._code | named)
         reading = parse_reading({"units": units, "kind": kind, "totals": totals, "select": select})
-        for source in _texts(code):
-            own_code.allow(source)
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(data, xr.Dataset | xr.DataArray):
                 save_for_reading(data, Path(scratch, "dataset"))
                 data = Path(scratch, "dataset")
             paths = find_files(_texts(data))
             path = Path(out or Path(scratch, "predictions.nc")).expanduser()
-            options = PredictOptions(model, variables or {}, adjust, climate, km, draws, reading)
-            predict(stored, paths, path, options, Log().note)
+            options = PredictOptions(variables or {}, adjust, climate, km, draws, reading)
+            predict(stored, paths, model, path, options, Log().note)
             return xr.open_dataset(path) if out else xr.load_dataset(path)
 
-    def _stored(self) -> StoredRun:
+    def _stored(self, code: Mapping[str, str] | None = None) -> StoredRun:
         from hpcml.tasks.common.results import StoredRun
 
-        return StoredRun(self._folder)
+        return StoredRun(self._folder, code)
 
 
 @faults.explained()
@@ -184,7 +189,7 @@ def run(
     folder = RunFolder.at(out, experiment.name)
     failures = execute(experiment, folder, stages, force)
     _warn_of(failures)
-    return Run(folder, failures)
+    return Run(folder, failures)._trusting(experiment)
 
 
 @faults.explained()
@@ -214,7 +219,7 @@ def submit(
     folder = RunFolder.at(out, experiment.name)
     site = site or (Profile.of_default_partition() if has_slurm else Profile.load(scripts.V100_PROFILE))
     if not dry_run:
-        return Run(folder, {}, queueing.submit(experiment, folder, site, force))
+        return Run(folder, {}, queueing.submit(experiment, folder, site, force))._trusting(experiment)
     plan = queueing.describe(experiment, folder, site, force, Path(bench).expanduser() if bench else None)
     print(plan if has_slurm else f"There is no Slurm here, so this machine would do it all. On a cluster:\n\n{plan}")
     return Run(folder, {})
@@ -278,8 +283,8 @@ def bench(
     from hpcml.bench.placements import measure, measure_demo
 
     folder = RunFolder.at(out, experiment.name) if experiment else None
-    own = measurements.file_of(folder) if folder else None
-    files = measurements.Files([path for path in (json, own) if path], figure)
+    of_run = measurements.file_of(folder) if folder else None
+    files = measurements.Files([path for path in (json, of_run) if path], figure)
     with stopping.listening():
         connect().on_leader(files.check)
         if experiment and folder:

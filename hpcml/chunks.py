@@ -21,6 +21,12 @@ def spans(total: int, length: int) -> list[slice]:
     return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
 
+def tiles(size: int, side: int, margin: int) -> list[tuple[slice, slice]]:
+    """Along one axis of a scene: the cells that each tile sees, with its margin, and those that it keeps."""
+    kept = spans(size, size if size <= side + 2 * margin else side)
+    return [(slice(max(0, span.start - margin), min(size, span.stop + margin)), span) for span in kept]
+
+
 def cut(values: np.ndarray, length: int) -> list[np.ndarray]:
     return [values[span] for span in spans(len(values), length)]
 

@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
         raise InputError("--grid must be from 0.25 to 10 degrees.")
     experiment = Experiment.load(options.experiment, parse_assignments(options.set))
     try:
-        if not experiment.is_daily:
+        if "predictors" in experiment.derived:
             raise InputError(f"the {experiment.task} task takes no ERA5 predictors.")
         destination = Destination(experiment.predictors.files)
         requests = era5_requests.missing(experiment, destination, options.grid, options.every)

@@ -82,7 +82,7 @@ def test_levels_that_differ_by_rounding_are_one(tmp_path, level, units):
     early = data.isel(time=slice(2)).assign_coords(plev=((), level, {"units": units}))
     found = source(tmp_path, early, data.isel(time=slice(2, None)).assign_coords(level=850), variables=["t@850"])
     np.testing.assert_allclose(found.read(JUNE)[:, 0], data.t, rtol=1e-6)
-    assert found.describe()["channels"][0]["level"] == 850
+    assert found.describe().channels[0].level == 850
 
 
 def ensemble(name, entries, **attributes):

@@ -20,6 +20,7 @@ from hpcml.training import devices
 from hpcml.training.loop import Phase, Trainer, Update
 from hpcml.training.replicas import Replicas
 from hpcml.workers import placement
+from hpcml.workers.progress import Progress
 
 LENET = {"train.models": ["lenet", "tree"], "train.members": 6, "models.lenet.steps": 90_000}
 
@@ -112,7 +113,7 @@ def test_measuring_other_settings_leaves_a_finished_run_as_it_is(small, own_run,
 
 def test_the_estimate_takes_only_a_measurement_of_the_same_work(small, tmp_path):
     def estimated(**settings):
-        job = preview(Experiment.load(small, LENET | settings), RunFolder(tmp_path / "run"), force=False)
+        job = preview(Experiment.load(small, LENET | settings), RunFolder(tmp_path / "run"), False, Progress())
         return estimate(job, True, tmp_path / "a.json")
 
     experiment = Experiment.load(small, LENET)

@@ -24,7 +24,9 @@ from hpcml.pipeline.members.member import members_of
 from hpcml.pipeline.planning import preview
 from hpcml.pipeline.stages import Stage, stages_of
 from hpcml.store.folder import RunFolder
+from hpcml.training import cards
 from hpcml.workers import placement
+from hpcml.workers.progress import Progress
 
 NETWORKS = ["logreg", "simple", "lenet", "cifar", "alexnet", "allcnn", "resnet", "densenet", "googlenet"]
 STUDY = {"train.models": [*NETWORKS, "tree"], "train.members": 20, "train.solver": "paper", "models": {}}
@@ -37,7 +39,7 @@ def no_slurm(monkeypatch):
 
 
 def planned(small, out, settings, **profile):
-    job = preview(Experiment.load(small, settings), RunFolder(out), force=False)
+    job = preview(Experiment.load(small, settings), RunFolder(out), False, Progress())
     members = members_of(job)
     return waves(job, members, stages_of(job, members), V100.model_copy(update=profile))
 
@@ -71,7 +73,7 @@ def test_only_what_is_missing_is_planned(small, own_run):
 
 
 def test_a_later_stage_of_many_units_becomes_an_array(small, tmp_path):
-    job = preview(Experiment.load(small), RunFolder(tmp_path), force=False)
+    job = preview(Experiment.load(small), RunFolder(tmp_path), False, Progress())
     members = members_of(job)
     stages = stages_of(job, members)
     stages.insert(-1, Stage("pieces", members[:3], "apart"))
@@ -196,24 +198,24 @@ def test_training_refuses_a_rank_that_sees_none_of_the_others(small, tmp_path, m
 @pytest.mark.parametrize(("cuda", "error", "cards"), [("12.6", 0, 2), ("12.6", 100, 0), (None, 0, 0)])
 def test_a_pool_counts_cards_by_the_driver_and_the_build(monkeypatch, cuda, error, cards):
     driver = SimpleNamespace(cuInit=lambda _: error, cuDeviceGetCount=lambda count: setattr(count._obj, "value", 2))
-    read = placement.runpy.run_path
+    read = cards.runpy.run_path
     assert "cuda" in read(str(Path(importlib.util.find_spec("torch").origin).with_name("version.py")))
-    monkeypatch.setattr(placement, "_driver", lambda: driver)
-    monkeypatch.setattr(placement.runpy, "run_path", lambda path: read(path) | {"cuda": cuda})
-    assert placement.count_cards() == cards
+    monkeypatch.setattr(cards, "_driver", lambda: driver)
+    monkeypatch.setattr(cards.runpy, "run_path", lambda path: read(path) | {"cuda": cuda})
+    assert cards.count_cards() == cards
     monkeypatch.setenv("SLURM_JOB_GPUS", "0,1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     with nullcontext() if cards else pytest.raises(InputError, match=r"this job has GPUs, but torch .* sees none"):
-        placement.count_cards()
+        cards.count_cards()
 
 
 @pytest.mark.gpu
 def test_the_driver_and_torch_count_the_same_cards():
-    assert placement.count_cards() == placement.count_gpus() > 0
+    assert cards.count_cards() == cards.count_gpus() > 0
 
 
 def test_a_workers_refusal_of_its_card_is_the_runs(small, own_run, tmp_path, monkeypatch):
-    refusing = "def refuse(): raise hpcml.InputError('no kernels for this GPU')\nplacement.count_gpus = refuse"
+    refusing = "def refuse(): raise hpcml.InputError('no kernels for this GPU')\ncards.count_gpus = refuse"
     (tmp_path / "sitecustomize.py").write_text(f"import hpcml\nfrom hpcml.pipeline import placement\n{refusing}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(placement, "count_cards", lambda: 1)
@@ -224,7 +226,7 @@ def test_a_workers_refusal_of_its_card_is_the_runs(small, own_run, tmp_path, mon
 
 
 def test_help_and_the_parent_of_a_pool_load_no_torch():
-    modules = "import runpy, hpcml.pipeline.stages; runpy.run_module('hpcml', run_name='__main__')"
+    modules = "import runpy, hpcml.pipeline.execution; runpy.run_module('hpcml', run_name='__main__')"
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-c", modules, "--help"], capture_output=True, text=True
     )

@@ -61,7 +61,7 @@ def test_inputs_are_found_under_any_name_and_in_any_units():
     values = {"ta850": 20.0, "t@700": 8.0, "ta@500": -10.0, "zg850": 1500.0, "zg700": 3000.0, "z@500": 5500 * 9.80665}
     values |= {"hur850": 72.9, "q@700": 6.29, "cape": 800.0, "uas": 1.0, "vas": 0.0, "u@500": 4.0, "v@500": 4.0}
     own = ["degC"] * 3 + ["m", "m", "m**2 s**-2", "%", "g/kg", "J kg**-1"] + ["m/s"] * 4
-    indices = Indices(list(UNITS), [{"name": name, "units": unit} for name, unit in zip(values, own, strict=True)])
+    indices = Indices(list(UNITS), [Channel(name=name, units=unit) for name, unit in zip(values, own, strict=True)])
     found = np.ravel(indices({name: np.array([value]) for name, value in values.items()}))
     # The dew points are 15 and 2 degrees.
     np.testing.assert_allclose(found, [5, 7.5, 7.2, 39, 55, 345.68, 800, 200], atol=0.1)
@@ -72,4 +72,4 @@ def test_inputs_are_found_under_any_name_and_in_any_units():
 )
 def test_an_index_without_its_inputs_is_refused_by_name(index, lack):
     with pytest.raises(InputError, match=f"'{index}' needs {lack}"):
-        Indices([index], [{"name": "t@850", "units": "K"}])
+        Indices([index], [Channel(name="t@850", units="K")])

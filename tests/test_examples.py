@@ -30,6 +30,7 @@ ELSEWHERE = re.compile(r"^[^#\n]*(\b(srun|sbatch|mpirun|horovodrun|module load|s
 SETTING_UP = ("make ", "pip ", "git ", "cd ", "cp ", "source ", "python -m venv", ".venv/")
 SHORT = {"train.members": 1, "train.steps": 2, "train.batch": 4, "train.workers": 1}
 UNITS = {"cape": "J kg**-1", "cp": "m", "tcw": "kg m**-2", "msl": "Pa", "t": "K", "q": "kg kg**-1", "tp": "m"}
+USUAL = {"msl": 101_000, "t": 275}
 
 
 def blocks(page):
@@ -52,7 +53,7 @@ def synthetic_era5():
     for name, units in UNITS.items():
         values = np.exp(smooth_noise(random, len(days), (4, 4))).repeat(24, axis=0)
         about = {"units": units, "GRIB_stepType": "accum" if units == "m" else "instant"}
-        era5[name] = tuple(axes), values * (2e-4 if units == "m" else 1), about
+        era5[name] = tuple(axes), USUAL.get(name, 0) + values * (2e-4 if units in ("m", "kg kg**-1") else 1), about
     return era5.assign({name: era5[name].expand_dims(pressure_level=[850], axis=1) for name in "tq"})
 
 

@@ -265,7 +265,8 @@ def test_the_studies_run_on_synthetic_files_in_their_layout(tmp_path, study):
         dataset = xr.Dataset(coords=axes)
         for name, _, level in (variable.partition("@") for variable in variables):
             dimensions = [*["time"] * (name != "lsm"), *["level"] * bool(level), "lat", "lon"]
-            dataset[name] = dimensions, random.random([len(axes[d]) for d in dimensions]), {"units": units}
+            values = random.random([len(axes[d]) for d in dimensions])
+            dataset[name] = dimensions, {"1": values / 100, "K": values + 280, "mm": values}[units], {"units": units}
         return dataset
 
     synthetic(experiment.predictors.variables, 4, "1").to_netcdf(tmp_path / "predictors.nc")

@@ -16,13 +16,13 @@ from helpers import GPU, HPCML, assert_same_arrays, command, provenance, sets, w
 import hpcml
 from hpcml.data.shards.reader import Shards
 from hpcml.models.table import MODELS
-from hpcml.tasks import TASKS
 from hpcml.tasks.fields import demo
 from hpcml.tasks.ladder import demo as ladder
 from hpcml.tasks.ladder.data.shards import StepShards
 from hpcml.tasks.storms import demo as storms
 from hpcml.training import devices, gpu_sharing
 from hpcml.training.fast import layers, winograd
+from hpcml.training.objective import objective_for
 from hpcml.training.replicas import Replicas
 from hpcml.training.samples import Samples
 from hpcml.training.supervised import SupervisedTraining
@@ -64,7 +64,7 @@ def make(files, tmp_path):
         shards = StepShards(shards.folder, part, None) if (part := experiment.parts[0]) else shards
         device = devices.open_device(None if device == "cpu" else 0, 1)
         torch.manual_seed(0)
-        objective = TASKS[task].objective(model, shards, 0)
+        objective = objective_for(model, shards, 0)
         rows, held = np.split(shards.rows("train")[:48], [40])
         chosen = objective.adapt(shards, rows)
         devices.prepare(objective.network, device, precision, Replicas())
@@ -78,7 +78,7 @@ def make(files, tmp_path):
 def test_faster_layers_keep_a_networks_loss_and_gradients(make, monkeypatch, task, name):
     monkeypatch.setattr(winograd, "pays", lambda *_: True)  # at any size
     fast = make(task, name, {}, "cpu", "fp32")
-    monkeypatch.setattr("hpcml.training.fast.layers.substitute", lambda network: None)
+    monkeypatch.setenv("HPCML_STOCK_TORCH", "1")
     plain, (x, y, _), found = make(task, name, {}, "cpu", "fp32"), next(fast.batches_from(0)), []
     assert any(isinstance(layer, layers.Conv2d | layers.Conv3d) for layer in fast.network.modules())
     for training in (fast, plain):

@@ -1,6 +1,7 @@
 """Users' own networks and losses."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from helpers import ROOT, command, provenance, sets, weights
 
 import hpcml
 from hpcml import Experiment, InputError
-from hpcml.experiment import own_code
 from hpcml.tasks.fields import demo as fields
 from hpcml.tasks.ladder import demo as ladder
 from hpcml.tasks.storms import demo as storms
@@ -46,17 +46,20 @@ def mean(prediction, truth):
 """
 
 
+def forget_modules():
+    for name in [name for name in sys.modules if name.startswith("_own_")]:
+        del sys.modules[name]
+
+
 @pytest.fixture
-def code(tmp_path, monkeypatch):
-    monkeypatch.setattr(own_code, "_allowed", {})
-    monkeypatch.setattr(own_code, "_loaded", {})
+def code(tmp_path):
+    forget_modules()
     (tmp_path / "my nets.py").write_text(CODE)
     return tmp_path / "my nets.py"
 
 
 def forget_code(code):
-    own_code._allowed.clear()
-    own_code._loaded.clear()
+    forget_modules()
     code.with_suffix(".ran").unlink()
 
 

@@ -59,7 +59,7 @@ def test_small_pieces_change_no_prediction_or_score(small, finished, own_run, mo
     monkeypatch.setattr("hpcml.data.shards.reader.BYTES_A_PIECE", 5000)
     monkeypatch.setattr(forecasts, "VALUES_A_PIECE", 5 * 17)
     shutil.rmtree(own_run / "members/tree/1")
-    job = make_plan(hpcml.Experiment.load(small), RunFolder(own_run), False, 1)[0]
+    job = make_plan(hpcml.Experiment.load(small), RunFolder(own_run), False, 1, Progress())[0]
     next(member for member in members_of(job) if member.name == "tree/1").do(Seat(Progress()))
     assert_same_arrays(*(load_file(run / "members/tree/1/predictions.safetensors") for run in (own_run, finished.path)))
     again = hpcml.run(small, own_run, stages=["evaluate"])

@@ -160,7 +160,7 @@ def test_too_little_disk_is_refused_before_any_shard(small, finished, tmp_path, 
 
 
 def test_forks_write_the_same_shards_and_pass_refusals_on(small, finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("hpcml.pipeline.preprocess.sharding.BYTES_A_PROCESS", 1)
+    monkeypatch.setattr("hpcml.pipeline.preprocess.writer.BYTES_A_PROCESS", 1)
     run = shards_of(small, tmp_path / "run", {"train.workers": 2})
     for resolution in ("source", "28"):
         assert stored(run, resolution)[0] == stored(finished.path, resolution)[0]

@@ -148,7 +148,7 @@ def test_a_group_survives_a_diverged_member(small, tmp_path):
 def test_a_group_goes_on_after_an_error_on_all_ranks(small, alone, tmp_path, launcher, settings):
     out = shutil.copytree(alone.path, tmp_path / "run")
     for name in ("resnet", "lenet"):
-        (out / f"members/{name}/0/provenance.json").unlink()
+        (out / f"members/{name}/0/weights.safetensors").unlink()
     (out / "members/resnet/0/checkpoint.pt").write_text("damaged")
     result = command("train", small, "--out", out, *sets(FEW_STEPS | settings), launcher=launcher, status=1)
     assert "resnet/0 failed: the checkpoint" in result.stderr

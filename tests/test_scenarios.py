@@ -21,7 +21,7 @@ from hpcml.data.predictors.new_files import NewFiles
 from hpcml.errors import MemberWarning
 from hpcml.experiment.sections import Predictors
 from hpcml.pipeline.apply import scenarios
-from hpcml.report.daily import DailyContents
+from hpcml.report.contents import Contents
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.fields import demo
@@ -191,8 +191,8 @@ def test_units_and_a_member_can_be_stated_for_predictions_and_scenarios(data, ru
 
 def test_hourly_maxima_are_not_given_to_a_run_that_may_have_averaged_them(tmp_path):
     described = source(tmp_path, (fields(name="mx2t") + 280), variables=["mx2t"]).describe()
-    described["channels"][0]["statistic"] = "mean"
-    given = [tmp_path / "0.nc"], described | {"recipe": {}}, Predictors(files="unused", variables="mx2t"), {}
+    described = described.changed(channels=[described.channels[0].changed(statistic="mean")], fingerprint="earlier")
+    given = [tmp_path / "0.nc"], described, Predictors(files="unused", variables="mx2t"), {}
     with pytest.raises(InputError, match="may have taken the mean"):
         NewFiles(*given)
 
@@ -326,7 +326,7 @@ def test_a_lead_time_stations_that_open_late_and_no_validation(data, tmp_path):
         "scenarios.same.files": str(tmp_path / "winters.nc"),
     }
     experiment = Experiment.load(data / "demo.toml", settings)
-    contents = DailyContents(StoredRun(RunFolder(hpcml.run(experiment, tmp_path / "run").path)), experiment, {})
+    contents = Contents(StoredRun(RunFolder(hpcml.run(experiment, tmp_path / "run").path)), experiment, {})
     (projection,) = contents.projections
     modelled = contents.series(projection.annual, "ridge", "tmean")["ensemble"][projection.reference].mean()
     assert modelled == pytest.approx(contents.observed_mean("tmean", projection.reference), abs=0.15)

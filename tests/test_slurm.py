@@ -250,7 +250,7 @@ def test_a_holder_on_a_hidden_partition_lives_for_a_user_who_is_not_root(tmp_pat
 
 def test_a_job_that_dies_before_hpcml_starts_fails_the_status(small, tmp_path):
     profile = tmp_path / "site.toml"
-    profile.write_text('setup = ["exit 7"]\n' + LOCAL.read_text())
+    profile.write_text(LOCAL.read_text().replace("setup = [", 'setup = ["exit 7", '))
     with pytest.raises(UnfinishedError):
         hpcml.submit(small, tmp_path / "run", profile=profile).wait(60)
     assert "(preprocess): failed" in command("status", tmp_path / "run", status=1).stdout

@@ -256,10 +256,10 @@ def test_a_scenario_file_that_is_replaced_and_restored_leaves_no_result(data, tr
 
 
 def test_a_predictor_file_that_is_replaced_and_restored_leaves_no_shard(data, finished, tmp_path, monkeypatch):
-    from hpcml.tasks.common.day_sources import PreprocessDays
+    from hpcml.tasks.common.day_sources import DaySources
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=f"{ONE_YEAR} changed while"):
-        patch.setattr(PreprocessDays, "_from_sources", swapping(data / ONE_YEAR, PreprocessDays._from_sources))
+        patch.setattr(DaySources, "write", swapping(data / ONE_YEAR, DaySources.write))
         hpcml.run(load(data), tmp_path / "run", stages=["preprocess"])
     hpcml.run(load(data), tmp_path / "run", stages=["preprocess"])
     np.testing.assert_array_equal(stored(tmp_path / "run")[1]["x"], stored(finished.path)[1]["x"])

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ROOT, times_below
+from helpers import ROOT, damage, times_below
 
 import hpcml
 from hpcml import InputError
@@ -73,7 +73,7 @@ def test_its_shards_and_members_are_taken_as_they_are_and_give_the_same_scores(r
 def test_it_keeps_the_defaults_that_it_was_made_with(run, task):
     """Its members do not record which settings were defaults, so this fails once one of those changes."""
     settings = tomllib.loads((run.path / "experiment.toml").read_text())
-    chosen = ("steps", "batch", "trees", "patch", "width", "draws")
+    chosen = ("steps", "batch", "trees", "patch", "width", "draws", *["lr"] * (task == "ladder"))
     settings["models"] = {
         name: {k: v for k, v in table.items() if k in chosen} for name, table in settings["models"].items()
     }
@@ -84,11 +84,22 @@ def test_it_keeps_the_defaults_that_it_was_made_with(run, task):
     ).items()
 
 
+def test_damaged_weights_get_no_checksum(run, task):
+    if task == "ladder":
+        pytest.skip("its members store no predictions to compare with")
+    weights = run.path / f"members/{MODELS[task][1]}/0/weights.safetensors"
+    damage(weights, "zeroed")
+    with pytest.raises(InputError, match="no longer gives the predictions"):
+        hpcml.run(run.experiment, run.path)
+    weights.unlink()
+    assert not hpcml.run(run.experiment, run.path, stages=["train"]).failures
+
+
 def test_shards_give_what_plain_hdf5_holds(run):
     folder = run.path / "shards/source"
     shards, first = Shards(folder), 0
-    for part in shards.manifest["parts"]:
-        with h5py.File(folder / part["file"]) as file:
+    for part in shards.manifest.parts:
+        with h5py.File(folder / part.file) as file:
             x, days = file["x"][:], file["time"][:]
         rows, first = first + np.arange(len(x)), first + len(x)
         np.testing.assert_array_equal(shards.raw(rows).ravel(), x.ravel())

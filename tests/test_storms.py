@@ -118,7 +118,7 @@ def test_shards_hold_each_step_once_and_no_history_crosses_a_gap(data, shards_of
     assert set(pd.date_range("2001-05-01", "2001-08-31").astype(str)) - set(dates) == {
         *("2001-05-01", "2001-05-02", "2001-06-10", "2001-06-11", "2001-06-12")
     }
-    assert shards.manifest["splits"]["train"]["left_out"]["the days before are missing"] == 6
+    assert shards.manifest.splits["train"].left_out["the days before are missing"] == 6
     morning, evening = histories(shards.samples(rows[[dates.index("2001-07-04")]]), shards)
     np.testing.assert_array_equal(
         morning[0, :, 1], source.t.sel(pressure_level=850, valid_time=slice("2001-07-02 12:00", "2001-07-04 00:00"))
@@ -139,7 +139,7 @@ def test_reports_go_to_their_cell_and_hour_and_those_outside_are_counted(shards_
     """
     shards = shards_of({"target.utc_offset": -6, "target.step": "12h"}, reports)
     assert storms_in(shards) == {("2001-06-02", 0, 55, 37), ("2001-06-03", 1, 54, 40)}
-    assert "2 lie outside the grid and 1 have no position" in shards.manifest["target"]
+    assert "2 lie outside the grid and 1 have no position" in shards.manifest.target
 
 
 def test_cells_without_a_station_or_outside_the_region_have_no_label(shards_of, tmp_path):

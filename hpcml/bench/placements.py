@@ -21,6 +21,7 @@ from hpcml.pipeline.plan import Plan
 from hpcml.pipeline.planning import make_plan
 from hpcml.store import atomic, fresh, removing
 from hpcml.store.folder import RunFolder
+from hpcml.training import cards
 from hpcml.training.replicas import connect
 from hpcml.workers import placement
 from hpcml.workers.placement import Resources
@@ -99,9 +100,9 @@ def _layouts(plan: Plan, model: Model) -> list[Placement]:
         if batch < ranks:
             raise InputError(f"{model.name}: a batch of {batch} cannot be split over {ranks} ranks.")
         return [Placement(f"one member on {ranks} ranks", model, {"train.ranks": ranks}, ranks=ranks)]
-    gpus, cores = placement.count_cards(), placement.count_cores()
+    gpus, cores = cards.count_cards(), placement.count_cores()
     parts = [Member(plan, model, 0, part).shards() for part in plan.experiment.parts]
-    largest = max(placement.megabytes(model, shards) for shards in parts)
+    largest = max(cards.training_megabytes(model, shards) for shards in parts)
     seats = [seat for seat in placement.pool([model] * cores, None, largest) if seat.takes != "shallow"]
     lanes = placement.LANES if gpus and all(placement.can_share_a_card(model, shards) for shards in parts) else 1
     where = f"{gpus} GPUs" if gpus else f"{cores} cores"

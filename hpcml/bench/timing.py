@@ -106,7 +106,7 @@ def time_steps(
 def count_flops(objective: Objective, x: Tensor, y: Tensor) -> float:
     """For a sample of a mean step, forward and backward. Torch counts convolutions and matrix products."""
     flops = 0.0
-    for stage in objective.stages():
+    for stage in objective.phases():
         with FlopCounterMode(display=False) as counter:
             for loss, part in stage.updates:
                 loss(x, y).sum().backward(inputs=[own for own in part.parameters() if own.requires_grad])

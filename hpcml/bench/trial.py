@@ -16,7 +16,7 @@ from hpcml import stopping
 from hpcml.errors import UnfinishedError
 from hpcml.experiment.variants import Model
 from hpcml.memory import return_freed_memory
-from hpcml.pipeline.members import fitting, outputs
+from hpcml.pipeline.members import fitting
 from hpcml.pipeline.members.member import Member
 from hpcml.pipeline.plan import Plan
 from hpcml.store import atomic
@@ -74,7 +74,9 @@ class Trial:
     def _time(self, seat: Seat) -> None:
         own = seat.replicas.on_leader(lambda: Path(tempfile.mkdtemp(dir=self.scratch)))
         meet = partial(self._meet, own, count())
-        members = [Member(self.plan, self.model, 0, part) for part in self.plan.experiment.parts]
+        members = [
+            Member(self.plan, self.model.with_code(self.plan.code), 0, part) for part in self.plan.experiment.parts
+        ]
         figures = {member.part: _time_steps(member, seat, self.seconds / len(members), meet) for member in members}
         seat.replicas.on_leader(
             lambda: atomic.write_json(
@@ -108,7 +110,7 @@ def _time_steps(member: Member, seat: Seat, seconds: float, meet: Callable[[], N
     stopwatch = timing.Stopwatch(gpu is not None)
     return_freed_memory()  # what an earlier trial has left
     timed = replace(seat, replicas=timing.TimedReplicas(seat.replicas, stopwatch))
-    training = fitting.set_up(outputs.assignment_of(member, member.shards()), timed)
+    training = fitting.set_up(member.assignment(), timed)
     if gpu is not None:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(gpu)
@@ -131,8 +133,9 @@ def _flops(member: Member) -> float:
     import torch
 
     from hpcml.bench.timing import count_flops
+    from hpcml.training.objective import objective_for
 
     shards, model = member.shards(), member.model
-    objective = member.plan.task.objective(model, shards, 0)
+    objective = objective_for(model, shards, 0)
     rows = objective.adapt(shards, shards.rows("train"))[:2]
     return count_flops(objective, *map(torch.from_numpy, (shards.read(rows, model.variables), shards.targets(rows))))

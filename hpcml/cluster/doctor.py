@@ -12,6 +12,7 @@ from functools import partial
 from hpcml import scheduler
 from hpcml.cluster.profile import Profile
 from hpcml.errors import InputError
+from hpcml.training import cards
 from hpcml.training.replicas import check_horovod, connect, uses_horovod
 from hpcml.workers import placement
 
@@ -57,7 +58,7 @@ def _torch() -> str:
     import torch
 
     if torch.cuda.is_available():
-        names = [torch.cuda.get_device_name(gpu) for gpu in range(placement.count_gpus())]
+        names = [torch.cuda.get_device_name(gpu) for gpu in range(cards.count_gpus())]
         for gpu, name in enumerate(names):
             try:
                 ones = torch.ones(1, 1, 3, 3, device=f"cuda:{gpu}")
@@ -69,9 +70,9 @@ def _torch() -> str:
     # torch.cuda.get_arch_list() is empty on a login node, which has no GPU.
     architectures = (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
     text = judge_torch(torch.__version__, architectures, "v100" in nodes.lower())
-    if placement.has_driver() and os.environ.get("CUDA_VISIBLE_DEVICES"):
+    if cards.has_driver() and os.environ.get("CUDA_VISIBLE_DEVICES"):
         raise InputError(f"{text}. Install a build of torch for this driver's CUDA version, which nvidia-smi shows.")
-    return f"{text}, although an NVIDIA driver is installed" if placement.has_driver() else text
+    return f"{text}, although an NVIDIA driver is installed" if cards.has_driver() else text
 
 
 def judge_torch(version: str, architectures: list[str], cluster_has_v100: bool) -> str:

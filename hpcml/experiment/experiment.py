@@ -27,7 +27,7 @@ from hpcml.experiment.sections import (
     as_list,
 )
 from hpcml.experiment.targets import TARGETS, Target
-from hpcml.models.table import MODELS, OWN_ROWS
+from hpcml.models.table import MODELS, OWN_ROWS, SOURCE_GRID
 
 _SECTIONS_WITH_DEFAULTS = ("predictors", "target", "train")
 
@@ -45,7 +45,7 @@ class Experiment(Section):
     scenarios: dict[str, Scenario] = {}
     report: Report = Report()
 
-    is_daily: ClassVar[bool] = True  # a sample is a day of predictors
+    only_task: ClassVar[str | None] = None  # of a subclass: the task whose files have other tables
     derived: ClassVar[tuple[str, ...]] = ()  # tables that follow from others
 
     _name: str = PrivateAttr("experiment")
@@ -68,13 +68,12 @@ class Experiment(Section):
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any], folder: str | Path = ".", name: str = "experiment") -> "Experiment":
         """From the tables of an experiment file, with paths relative to `folder`."""
-        from hpcml.experiment.ladder import LadderExperiment
-
         task = check_task(settings.get("task", "events"))  # another task's keys would bury this cause
         settings = _with_own_code(settings, Path(folder).resolve())
         escaped = Path(glob.escape(str(Path(folder).resolve())))
+        kind = next((kind for kind in Experiment.__subclasses__() if kind.only_task == task), Experiment)
         try:
-            experiment = (LadderExperiment if task == "ladder" else Experiment).model_validate(settings)
+            experiment = kind.model_validate(settings)
         except ValidationError as error:
             raise InputError(explain(error)) from None
         # With absolute paths, it means the same from any working directory.
@@ -103,6 +102,12 @@ class Experiment(Section):
         return variants.resolve(
             self.target.adapt(MODELS[self.task] | own), self.train, self.models, self.predictors.channels, self._kept
         )
+
+    @property
+    def resolutions(self) -> list[str]:
+        """Those at which the models need shards, the source grid first."""
+        sizes = {model.row.resolution for model in self.trained_models} - {SOURCE_GRID}
+        return [SOURCE_GRID, *sorted(sizes, key=int)]
 
     @property
     def parts(self) -> list[str]:
@@ -200,8 +205,7 @@ class Experiment(Section):
                 raise ValueError(
                     f"scenarios.{name}.variables: {unknown('predictor', min(unused), self.predictors.variables)}"
                 )
-        if self.is_daily and (date := self.report.date) and not periods.overlap([(date, date)], self.split.test):
-            raise ValueError(f"report.date, {date}, is not in the test period")
+        self._check_date()
         if not set(self.report.months or ()) <= set(self.predictors.months):
             raise ValueError("report.months must be among predictors.months")
         if self.stations:
@@ -209,6 +213,10 @@ class Experiment(Section):
                 raise ValueError(f"the {self.task} task has no use for [stations]")
             self.stations.check_names(variables, "variables")
         return self
+
+    def _check_date(self) -> None:
+        if (date := self.report.date) and not periods.overlap([(date, date)], self.split.test):
+            raise ValueError(f"report.date, {date}, is not in the test period")
 
     def _with_paths(self, anchor: Callable[[list[str]], list[str]]) -> Self:
         def moved(section: Any) -> Any:

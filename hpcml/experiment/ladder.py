@@ -44,7 +44,7 @@ class LadderExperiment(Experiment):
     rungs: Annotated[list[Rung], Field(min_length=2, max_length=8)]
     climates: dict[str, ClimateTable] = {}
 
-    is_daily: ClassVar[bool] = False
+    only_task: ClassVar[str | None] = "ladder"
     derived: ClassVar[tuple[str, ...]] = ("predictors",)
 
     @property
@@ -112,6 +112,9 @@ class LadderExperiment(Experiment):
         if not has_files[-1]:
             raise ValueError(f"rungs: the finest, {self.spacings[-1]:g} km, needs files")
         return self
+
+    def _check_date(self) -> None:
+        """The report takes the nearest test sample."""
 
     def _with_paths(self, anchor: Callable[[list[str]], list[str]]) -> Self:
         rungs = [rung.model_copy(update={"files": rung.files and anchor(rung.files)}) for rung in self.rungs]

@@ -1,7 +1,7 @@
 """A user's own functions, named as `file.py:function` or `package.module:function`.
 
-A run knows such code by the digest of its file. It is executed only once the user has named that file in this process,
-in an experiment or to `predict`, and never because a run folder does.
+A run knows such code by the digest of its file. It is executed only where the user has named that file, in an
+experiment or to `predict`, and never because a run folder does.
 """
 
 import hashlib
@@ -17,9 +17,6 @@ from typing import Any
 from hpcml.errors import InputError
 
 KEYS = ("base", "loss")  # the settings that can name a function
-
-_allowed: dict[str, str] = {}  # from a digest to the file or module that has it
-_loaded: dict[str, ModuleType] = {}
 
 
 def is_reference(value: Any) -> bool:
@@ -41,33 +38,29 @@ def absolute(source: str) -> str:
 def among(reference: str, sources: list[str]) -> str:
     """The same function in the one of `sources` that has the path of its file, or else its name."""
     source, _, name = reference.rpartition(":")
-    namesakes = [one for one in sources if Path(one).name == Path(source).name]
-    return f"{min(namesakes, key=lambda one: one != absolute(source), default=source)}:{name}"
+    namesakes = [named for named in sources if Path(named).name == Path(source).name]
+    return f"{min(namesakes, key=lambda named: named != absolute(source), default=source)}:{name}"
 
 
-def allow(source: str) -> str:
-    """Returns the digest of the file or module."""
+def digest_of(source: str) -> str:
     try:
         spec = None if source.endswith(".py") else importlib.util.find_spec(source)
-        digest = hashlib.sha256(Path(spec.origin if spec and spec.origin else source).read_bytes()).hexdigest()[:16]
+        return hashlib.sha256(Path(spec.origin if spec and spec.origin else source).read_bytes()).hexdigest()[:16]
     except (OSError, ImportError, ValueError):
         raise InputError(f"there is no file or module {source}.") from None
-    _allowed[digest] = source
-    return digest
 
 
-def function(settings: Mapping[str, Any], key: str) -> Callable[..., Any]:
-    """From a member's settings, which have the reference under `key` and its digest under `<key> contents`."""
-    reference, digest = settings[key], settings[f"{key} contents"]
-    if digest not in _loaded:
-        if digest not in _allowed or allow(_allowed[digest]) != digest:
-            raise InputError(
-                f"the model was trained with {reference}, and a run's folder executes no code. Name that file, "
-                f"exactly as it was then: --code {source_of(reference)}"
-            )
-        _loaded[digest] = _execute(_allowed[digest], digest)
-    if not callable(found := getattr(_loaded[digest], reference.rpartition(":")[2], None)):
-        raise InputError(f"{_allowed[digest]} has no function '{reference.rpartition(':')[2]}'.")
+def function(reference: str, digest: str, named: Mapping[str, str]) -> Callable[..., Any]:
+    """Load a function from the one of the `named` files or modules whose contents have this digest."""
+    sources = (source for source, known in named.items() if known == digest and digest_of(source) == digest)
+    if not (source := next(sources, None)):
+        raise InputError(
+            f"the model was trained with {reference}, and a run's folder executes no code. Name that file, "
+            f"exactly as it was then: --code {source_of(reference)}"
+        )
+    module = sys.modules.get(f"_own_{digest}") or _execute(source, digest)
+    if not callable(found := getattr(module, reference.rpartition(":")[2], None)):
+        raise InputError(f"{source} has no function '{reference.rpartition(':')[2]}'.")
     return found
 
 
@@ -82,4 +75,5 @@ def _execute(source: str, digest: str) -> ModuleType:
         exec(compile(Path(source).read_bytes(), source, "exec"), vars(module))
         return module
     except Exception as error:
+        sys.modules.pop(f"_own_{digest}", None)
         raise InputError(f"{source} cannot be loaded: {type(error).__name__}: {error}") from error

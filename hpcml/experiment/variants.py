@@ -1,8 +1,10 @@
 """From `train.models` and the `[models.NAME]` tables to the models to train, each with all its settings."""
 
+import pkgutil
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from hpcml.errors import unknown
@@ -23,12 +25,30 @@ class Model:
     row: Row
     variables: list[str]
     settings: dict[str, Any]
+    code: Mapping[str, str] = field(default_factory=dict)  # the digest of each file that the user has named
 
     @property
     def own_code(self) -> dict[str, str]:
         """The user's functions that it names, by their setting."""
         named = {key: {"base": self.base, **self.settings}.get(key) for key in own_code.KEYS}
         return {key: str(value) for key, value in named.items() if own_code.is_reference(value)}
+
+    def with_code(self, code: Mapping[str, str]) -> "Model":
+        """A copy whose settings know the user's functions by the contents of their files, and not by their paths."""
+        known_as: dict[str, Any] = {}
+        for key, reference in self.own_code.items():
+            known_as |= {key: Path(reference).name, f"{key} contents": code.get(own_code.source_of(reference))}
+        return replace(self, settings=self.settings | known_as, code=code)
+
+    def own_function(self, key: str) -> Callable[..., Any] | None:
+        """The user's function that the setting `base` or `loss` names, if it names one."""
+        if key not in self.own_code:
+            return None
+        return own_code.function(self.settings[key], self.settings[f"{key} contents"], self.code)
+
+    def builder(self) -> Any:
+        """The function that makes its network, or the module of its shallow method."""
+        return self.own_function("base") or pkgutil.resolve_name(self.row.code)
 
 
 def resolve(
@@ -54,11 +74,11 @@ def resolve(
     models = []
     for name in dict.fromkeys(names):
         base = lineages[name][0]
-        own_tables = [tables[step] for step in lineages[name] if step in tables]
-        given = {key: value for table in [train, *own_tables] for key, value in table.given().items()}
+        lineage = [tables[step] for step in lineages[name] if step in tables]
+        given = {key: value for table in [train, *lineage] for key, value in table.given().items()}
         row = kept[name].applied_to(rows[base]) if name in kept and kept[name].is_for(base) else rows[base]
         layered = {**row.defaults, **(row.paper if given.get("solver") == "paper" else {}), **given}
-        chosen = next((table.variables for table in own_tables[::-1] if table.variables), variables)
+        chosen = next((table.variables for table in lineage[::-1] if table.variables), variables)
         settings = {key: layered[key] for key in row.defaults}
         if _takes_own_loss(row) and own_code.is_reference(given.get("loss")):
             settings["loss"] = given["loss"]
@@ -101,7 +121,7 @@ def _define(
 
 
 def _takes_own_loss(row: Row) -> bool:
-    return row.is_network and "adversarial" not in row.defaults
+    return row.is_network and not row.samples
 
 
 def _check_table(name: str, table: ModelTable, rows: list[Row], variables: list[str]) -> None:

@@ -1,6 +1,5 @@
-"""Fitting a user's own network into a task. It maps images to images or to flat values, and need know nothing else."""
+"""Fitting a plain network, such as a user's own, into a task. It maps images to images or to flat values."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ from torch import Tensor, nn
 
 from hpcml.errors import MemberError
 from hpcml.models.geometry import Geometry
-from hpcml.models.output_layers import Interpolate, Pick
+from hpcml.models.output_layers import Interpolate, Pick, stacked
+from hpcml.models.table import call_with
 
 
 class PlainNetwork(nn.Module):
@@ -20,10 +20,8 @@ class PlainNetwork(nn.Module):
 
     def __init__(self, build: Callable[..., Any], shapes: Sequence[tuple[int, ...]], **sizes: int) -> None:
         super().__init__()
-        asked = inspect.signature(build).parameters
-        takes_all = any(own.kind is own.VAR_KEYWORD for own in asked.values())
         try:
-            self.network = build(**{name: size for name, size in sizes.items() if takes_all or name in asked})
+            self.network = call_with(build, **sizes)
         except TypeError as error:
             raise MemberError(f"{error}. It is offered these by name: {', '.join(sizes)}.") from error
         if not isinstance(self.network, nn.Module):
@@ -40,12 +38,10 @@ class PlainNetwork(nn.Module):
 
 
 def built_in(network: nn.Module) -> list[nn.Module]:
-    """All modules but a user's own."""
-    return (
-        []
-        if isinstance(network, PlainNetwork)
-        else [network, *(m for child in network.children() for m in built_in(child))]
-    )
+    """All modules outside plain networks, which may be a user's."""
+    if isinstance(network, PlainNetwork):
+        return []
+    return [network, *(module for child in network.children() for module in built_in(child))]
 
 
 class Classifier(nn.Module):
@@ -68,11 +64,22 @@ def for_points(build: Callable[..., Any], channels: int, outputs: int, geometry:
     """Maps on the predictors' grid are interpolated to the target."""
     points, (rows, columns) = len(geometry.points), geometry.shape
     shapes = [(outputs, rows, columns), (outputs, points), (outputs * points,)]
-    own = PlainNetwork(build, shapes, channels=channels, outputs=outputs, rows=rows, columns=columns, points=points)
-    if len(own.shape) < 3:
-        return nn.Sequential(own, nn.Flatten(), nn.Unflatten(1, (outputs, points)))
+    plain = PlainNetwork(build, shapes, channels=channels, outputs=outputs, rows=rows, columns=columns, points=points)
+    if len(plain.shape) < 3:
+        return nn.Sequential(plain, nn.Flatten(), nn.Unflatten(1, (outputs, points)))
     image = geometry.as_image()
-    return nn.Sequential(own, Interpolate(image), Pick(image.wanted.ravel().nonzero()[0]))
+    return nn.Sequential(plain, Interpolate(image), Pick(image.wanted.ravel().nonzero()[0]))
+
+
+class WithNoise(nn.Module):
+    """Gives a network further input maps, from the first of a flat batch of normal numbers."""
+
+    def __init__(self, network: nn.Module, maps: int) -> None:
+        super().__init__()
+        self.network, self.maps = network, maps
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        return self.network(stacked(x, noise[:, : self.maps * x[0, 0].numel()].unflatten(1, (-1, *x.shape[2:]))))
 
 
 def for_maps(build: Callable[..., Any], channels: int, outputs: int, rows: int, columns: int) -> nn.Module:

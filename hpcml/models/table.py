@@ -1,6 +1,7 @@
 """Every built-in model by name. Rows name their code as text, so that reading the table needs no torch."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
@@ -11,16 +12,17 @@ SOURCE_GRID = "source"
 CONSTRAINED_HEADS = ("additive", "multiplicative")
 MOST_DENSE_WEIGHTS = 2**30  # with gradients and Adam's moments, 16 GB
 
-_OWN = "hpcml.models.adapters:PlainNetwork"
+_CLASSIFYING = "hpcml.tasks.events.objective:cross_entropy"
+_FIELDS, _LADDER = "hpcml.tasks.fields.objectives", "hpcml.tasks.ladder.objectives"
+_STORMS = "hpcml.tasks.storms.objective"
 
 
 @dataclass(frozen=True)
 class Row:
-    """How to make one model.
+    """How to make one model. `defaults` lists every setting that it has, and `paper` what `solver = "paper"` changes.
 
-    A network's `code` returns a `torch.nn.Module`, from the number of channels and, for fields, the number of
-    outputs and a `Geometry`. A shallow method's is a module with `fit` and `predict`. `defaults` lists every
-    setting that the model has, and `paper` what `solver = "paper"` changes.
+    A shallow method's `code` is a module with `fit` and `predict`, and with `draw` if it samples. A network's `code`
+    returns a `torch.nn.Module`, and its `objective` is made from the model, the data's schema and a seed.
     """
 
     code: str
@@ -29,7 +31,9 @@ class Row:
     resolution: str = SOURCE_GRID
     megabytes_a_sample: float = 0  # to train on a CPU; on the source grid, for each thousand cells
     dense_features: int = 0  # of each input cell, where a dense layer joins them to every output
-
+    objective: str = ""
+    samples: bool = False  # whether it draws
+    is_plain: bool = False  # a network from images to images, which `adapters` fits into the task
     extra: str | None = None  # the package that it needs beyond hpcml's own
 
     def check_installed(self) -> None:
@@ -37,12 +41,15 @@ class Row:
             raise InputError(f"a model needs {self.extra}, which is not installed. Run: pip install {self.extra}")
 
     @property
-    def is_own(self) -> bool:
-        return self.code == _OWN
-
-    @property
     def is_network(self) -> bool:
-        return ":" in self.code
+        return bool(self.objective)
+
+
+def call_with(function: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
+    """Call a model's function with those of the `offered` values that it asks for by name."""
+    asked = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in asked.values())
+    return function(*arguments, **{name: value for name, value in offered.items() if takes_all or name in asked})
 
 
 def check_dense_layer(weights: int) -> None:
@@ -75,7 +82,14 @@ _PAPER_SOLVER = {"lr": 1e-3, "power": 3.0, "betas": (0.99, 0.999), "input_scale"
 
 
 def _network(code: str, size: int, megabytes: float, paper: Mapping[str, Any], **defaults: Any) -> Row:
-    return Row(f"hpcml.models.{code}", _SOLVER | defaults, {**_PAPER_SOLVER, **paper}, str(size), megabytes)
+    return Row(
+        f"hpcml.models.{code}",
+        _SOLVER | defaults,
+        {**_PAPER_SOLVER, **paper},
+        str(size),
+        megabytes,
+        objective=_CLASSIFYING,
+    )
 
 
 def _paper(batch: int, steps: int, **others: Any) -> dict[str, Any]:
@@ -98,13 +112,24 @@ _CONSTRAINTS_PAPER = {**_PLAIN_ADAM, "lr": 1e-5, "batch": 64, "dropout": 0.0}
 
 
 def _field_network(code: str, megabytes: float, paper: Mapping[str, Any], **defaults: Any) -> Row:
-    return Row(f"hpcml.models.{code}", _FIELD_SOLVER | defaults, paper, megabytes_a_sample=megabytes)
+    return Row(
+        f"hpcml.models.{code}",
+        _FIELD_SOLVER | defaults,
+        paper,
+        megabytes_a_sample=megabytes,
+        objective=f"{_FIELDS}:by_loss",
+    )
 
 
 _STORM_SAMPLES = {"patch": 5, "balance": 0.25}
 _STORM_SOLVER = {**_FIELD_SOLVER, **_STORM_SAMPLES, "steps": 600, "batch": 16, "dropout": 0.2}
 _GENERATOR = {**_FIELD_SOLVER, "batch": 16, "weight_decay": 0.0, "patience": 0, "width": 32, "blocks": 1}
 _FULL_GENERATOR = {"width": 64, "blocks": 8, "steps": 40_000, "lr": 2e-4}
+
+
+def _generator(objective: str, megabytes: float, **defaults: Any) -> Row:
+    row = Row("hpcml.models.ladder:Generator", _GENERATOR | defaults, _FULL_GENERATOR)
+    return replace(row, megabytes_a_sample=megabytes, objective=f"{_LADDER}:{objective}")
 
 
 MODELS: dict[str, dict[str, Row]] = {
@@ -135,40 +160,47 @@ MODELS: dict[str, dict[str, Row]] = {
             dense_features=10,
         ),
         "unet-large": _field_network("unet:unet_large", 50, _CONSTRAINTS_PAPER, **_FIELD_LOSS, steps=1000),
-        "cgan": _field_network("cgan:Generator", 8, {}, dropout=0.0, adversarial=0.01, draws=8),
+        "cgan": replace(
+            _field_network("cgan:Generator", 8, {}, dropout=0.0, adversarial=0.01, draws=8),
+            objective=f"{_FIELDS}:Gan",
+            samples=True,
+        ),
     },
     "storms": {
         "catboost": Row("hpcml.models.boosting", {**_STORM_SAMPLES, "trees": 1000}, extra="catboost"),
-        "twopart": Row("hpcml.models.storm_nets:TwoPart", _STORM_SOLVER, megabytes_a_sample=8),
+        "twopart": Row(
+            "hpcml.models.storm_nets:TwoPart",
+            _STORM_SOLVER,
+            megabytes_a_sample=8,
+            objective=f"{_STORMS}:WeightedCrossEntropy",
+        ),
         "autoencoder": Row(
-            "hpcml.models.storm_nets:Autoencoders", _STORM_SOLVER | {"reconstruction": 0.5}, megabytes_a_sample=10
+            "hpcml.models.storm_nets:Autoencoders",
+            _STORM_SOLVER | {"reconstruction": 0.5},
+            megabytes_a_sample=10,
+            objective=f"{_STORMS}:WithReconstruction",
         ),
     },
     "ladder": {
-        "cgp": Row("hpcml.models.cgp", {"penalty": "search", "draws": 8}),
-        "cnn": Row(
-            "hpcml.models.ladder:Generator", _GENERATOR | {"steps": 1000}, _FULL_GENERATOR, megabytes_a_sample=1
-        ),
-        "gan": Row(
-            "hpcml.models.ladder:Generator",
-            _GENERATOR | {"adversarial": 0.005, "draws": 8},
-            _FULL_GENERATOR,
-            megabytes_a_sample=2,
-        ),
+        "cgp": Row("hpcml.models.cgp", {"penalty": "search", "draws": 8}, samples=True),
+        "cnn": _generator("SquaredError", 1, steps=1000),
+        "gan": replace(_generator("Gan", 2, adversarial=0.005, draws=8), samples=True),
     },
 }
 
 
-def _own(defaults: Mapping[str, Any], *without: str) -> Row:
-    """For a user's own network. Its memory is not known, and is taken to be large."""
-    return Row(_OWN, {key: value for key, value in defaults.items() if key not in without}, megabytes_a_sample=10)
+def _own(task: str, like: str, *without: str) -> Row:
+    """The row of a user's own network, which trains like a built-in one. Its memory is taken to be large."""
+    row = MODELS[task][like]
+    defaults = {key: value for key, value in row.defaults.items() if key not in without}
+    return Row("", defaults, megabytes_a_sample=10, objective=row.objective, samples=row.samples, is_plain=True)
 
 
 OWN_ROWS = {
-    "events": _own(_SOLVER),
-    "fields": _own(_FIELD_SOLVER | _FIELD_LOSS),
-    "storms": _own(_STORM_SOLVER, "patch", "dropout"),
-    "ladder": _own(MODELS["ladder"]["gan"].defaults, "blocks"),
+    "events": _own("events", "lenet"),
+    "fields": _own("fields", "vnet", "dropout"),
+    "storms": _own("storms", "twopart", "patch", "dropout"),
+    "ladder": _own("ladder", "gan", "blocks"),
 }
 
 

@@ -1,13 +1,13 @@
-"""The unit that turns finished members into scores and prediction files."""
+"""The work item that turns finished members into scores and prediction files."""
 
 import shutil
 from collections.abc import Sequence
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from hpcml.data.shards import blocks
-from hpcml.data.shards.files import EXTRAS, has_same_values
+from hpcml.data.shards.files import EXTRAS
+from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.reader import Shards
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline.members.member import Member, member_name
@@ -17,13 +17,13 @@ from hpcml.store import atomic, fresh, products
 from hpcml.store.arrays import write_arrays
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
-from hpcml.tasks.common.results import write_table
+from hpcml.tasks.common.results import Results, read_results, write_table
 from hpcml.tasks.common.task import Evaluation, MemberOutput
 from hpcml.verify import bootstrap
 from hpcml.workers.worker import Seat, claim_if_unsettled
 
 _SCORING = 3  # raised when scores or the files beside them change, so that stored runs are scored again
-_REPORTED = ("fingerprint", "station_contents")
+_ONLY_OF_SHARDS = ("parts", "files")
 _STATIONS_GONE = "The files of [stations] are gone, so there are no scores at those stations."
 
 
@@ -40,7 +40,7 @@ class Evaluate:
         stations, folder = self.plan.stations, self.folder
         return (
             self.product.is_current(self._fingerprint())
-            and (not stations or stations.contents == self.product.read().get("station_contents"))
+            and (not stations or stations.contents == read_results(folder).station_contents)
             and fresh.exists(folder.scores)
             and folder.scores.read_bytes().startswith(folder.table("scores").read_bytes())
         )
@@ -50,50 +50,53 @@ class Evaluate:
         outputs = self._outputs()
         experiment = plan.experiment if plan.stations else plan.experiment.model_copy(update={"stations": None})
         with threadpool_limits(1, "blas"):  # on a busy machine, threads make small products many times slower
-            evaluation = plan.task.evaluate(experiment, shards, outputs)
+            evaluation = plan.task.evaluate(experiment, plan.models, shards, outputs)
         if plan.stations:
             plan.stations.check_unchanged()
 
         notes = self._notes(outputs, evaluation.test_blocks) + evaluation.notes
         notes += [_STATIONS_GONE] * bool(plan.experiment.stations and not plan.stations)
-        results: dict[str, Any] = {
-            "fingerprint": made_from,
-            "predicts_by": self._predicts_by(shards, outputs),
-            "task": plan.experiment.task,
-            "models": list(evaluation.predictions),
-            "members": {name: list(members) for name, members in outputs.items()},
-            "parts": plan.experiment.parts,
-            "failures": {member.name: cause for member in self.members if (cause := member.failure())},
-            "fitted": evaluation.fitted,
-            "station_contents": plan.stations and plan.stations.contents,
-            "leads": evaluation.leads,
-            "notes": notes,
-            "data": {key: value for key, value in shards.manifest.items() if key not in ("parts", "files")},
-        }
-        with self.product.replacing(results) as staging:
+        results = Results(
+            fingerprint=made_from,
+            predicts_by=self._predicts_by(shards, outputs),
+            task=plan.experiment.task,
+            models=list(evaluation.predictions),
+            members={name: list(members) for name, members in outputs.items()},
+            parts=plan.experiment.parts,
+            failures={member.name: cause for member in self.members if (cause := member.failure())},
+            fitted=evaluation.fitted,
+            station_contents=plan.stations.contents if plan.stations else None,
+            leads=dict(evaluation.leads),
+            notes=notes,
+            data=Manifest(
+                **{key: value for key, value in shards.manifest.given().items() if key not in _ONLY_OF_SHARDS}
+            ),
+        )
+        with self.product.replacing(results.as_json()) as staging:
             self._write(RunFolder(staging), evaluation, shards)
-            if (old := self.product.read()) and any(old.get(key) != results[key] for key in _REPORTED):
-                products.set_aside_dependents(self.folder, old.get("predicts_by") != results["predicts_by"])
+            old = read_results(self.folder)
+            if old and (old.fingerprint, old.station_contents) != (results.fingerprint, results.station_contents):
+                products.set_aside_dependents(self.folder, old.predicts_by != results.predicts_by)
         for note in notes:
             seat.progress.note(note)
 
     def set_aside_if_untrue(self) -> None:
-        """So that scores of other members or data cannot pass for this job's. Those that only lack some stay."""
-        if (results := self.product.read()) and not self._are_true(results) and claim_if_unsettled(self):
+        """So that scores of other members or data cannot pass for this plan's. Those that only lack some stay."""
+        if (results := read_results(self.folder)) and not self._are_true(results) and claim_if_unsettled(self):
             try:
                 products.set_aside_results(self.folder)
             finally:
                 self.claim.release()
 
-    def _are_true(self, results: dict[str, Any]) -> bool:
+    def _are_true(self, results: Results) -> bool:
         unchanged = {member.name for member in self.members if not member.changes()}
         scored = {
             member_name(model, number, part)
-            for model, numbers in results.get("members", {}).items()
+            for model, numbers in results.members.items()
             for number in numbers
-            for part in results.get("parts", [""])
+            for part in results.parts
         }
-        return scored <= unchanged and has_same_values(results.get("data", {}), self.plan.manifest)
+        return scored <= unchanged and results.data.has_values_of(self.plan.manifest)
 
     def _outputs(self) -> dict[str, dict[int, MemberOutput]]:
         outputs: dict[str, dict[int, MemberOutput]] = {}
@@ -106,15 +109,14 @@ class Evaluate:
 
     def _write(self, out: RunFolder, evaluation: Evaluation, shards: Shards) -> None:
         from hpcml.data.files import output
-        from hpcml.data.predictors import climate
 
         for name, pieces in evaluation.predictions.items():
-            about = {"title": f"Test-period predictions of {name}", "comment": shards.manifest.get("target", "")}
+            about = {"title": f"Test-period predictions of {name}", "comment": shards.manifest.target}
             output.write(out.predictions(name), pieces, about.copy)
         for name, table in evaluation.tables.items():
             write_table(out.table(name), table)
-        if self.plan.experiment.is_daily:
-            write_arrays(out.schema / climate.FILE, climate.TrainingClimate(shards).measure(shards))
+        for name, arrays in evaluation.arrays.items():
+            write_arrays(out.schema / name, arrays)
         for name in EXTRAS:
             if fresh.exists(shards.folder / name):
                 with atomic.writing(out.schema / name) as temporary:
@@ -128,7 +130,7 @@ class Evaluate:
         return fingerprint(
             {
                 "scoring": _SCORING,
-                "data": self.plan.manifest.get("fingerprint"),
+                "data": self.plan.manifest.fingerprint,
                 "members": states,
                 "date": self.plan.experiment.report.date,
                 "stations": stations and stations.model_dump(mode="json", exclude={"files"}),
@@ -143,7 +145,7 @@ class Evaluate:
                 "scoring": _SCORING,
                 "members": [[m.name, m.settings, m.files.checksum(m.files.weights)] for m in used],
                 "settings": data_recipes.settings_of(self.plan.experiment, shards.manifest),
-                "data": [shards.manifest.get(key) for key in ("digests", "channels", "variables", "checksums")],
+                "data": shards.manifest.model_dump(include={"digests", "channels", "variables", "checksums"}),
             }
         )
 

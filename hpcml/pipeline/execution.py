@@ -139,7 +139,7 @@ def _adopt_settings(plan: Plan, members: list[Member], to_retry: list[Member], s
         return
     atomic.write_text(plan.folder.settings, plan.experiment.to_toml())
     latest = max(submitted, atomic.read_json(plan.folder.adoption).get("submitted", 0))
-    atomic.write_json(plan.folder.adoption, {"submitted": min(latest, plan.folder.settings.stat().st_mtime)})
+    atomic.write_record(plan.folder.adoption, {"submitted": min(latest, plan.folder.settings.stat().st_mtime)})
     Evaluate(plan, members).set_aside_if_untrue()
     for scenario in scenarios_of(plan):
         scenario.adopt(retry_before=submitted)

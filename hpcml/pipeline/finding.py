@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcml.data.files.netcdf import find_files
-from hpcml.data.shards.files import ShardFiles, fingerprints_of
+from hpcml.data.shards.files import ShardFiles
 from hpcml.errors import InputError, naming
 from hpcml.experiment import Experiment
 from hpcml.models.table import SOURCE_GRID
@@ -55,13 +55,13 @@ class Finder:
         has_same_settings = manifest and not data_recipes.setting_changes(self.experiment, manifest)
         if has_same_settings and (self._were_submitted() or self._are_purged()) and not self.shards.damaged():
             if not self._were_submitted():
-                unchecked = manifest["recipe"].get("reader") != data_recipes.READER
+                unchecked = manifest.recipe.get("reader") != data_recipes.READER
                 self.progress.note(
-                    "input files are gone, so the shards are used as they are."
+                    "input files are gone, so the shards are used as they are, whatever has changed in other files."
                     + " An earlier hpcml made them, and may have misread the files; see CHANGELOG.md." * unchecked
                     + f" To make new ones from the files that remain, delete {self.shards.folder}."
                 )
-            return manifest["recipe"], {}
+            return manifest.recipe, {}
         inputs = {name: InputFiles.read(paths, self.digests) for name, paths in self.paths.items()}
         return data_recipes.recipe_of(self.experiment, inputs, stored_manifest(self.folder)), inputs
 
@@ -100,20 +100,23 @@ class Finder:
         return None
 
     def _were_submitted(self) -> bool:
-        """Whether the shards are those of this job's submission. Files that have arrived since are not its concern."""
+        """Whether the shards are those of this plan's submission. Files that have arrived since are not its concern."""
         if not (queued := self.queued) or not (status := fresh.status(self.shards.manifest_path)):
             return False
-        return queued.data in fingerprints_of(self.shards.manifest) or status.st_mtime > queued.submitted
+        return queued.data in self.shards.manifest.fingerprints or status.st_mtime > queued.submitted
 
     def _are_purged(self) -> bool:
         if not self._adopted or _normal(self._adopted.inputs) != _normal(self.experiment.inputs):
             return False
         manifest, is_lacking = self.shards.manifest, False
         for name, patterns in self.experiment.inputs.items():
+            if not all(self._remaining([pattern]).paths for pattern in patterns):
+                return True
+        for name, patterns in self.experiment.inputs.items():
             remaining = self._remaining(patterns)
-            if not remaining.paths or remaining.is_part_of(manifest.get("files", {}).get(name, ())):
+            if remaining.is_part_of(manifest.files.get(name, ())):
                 is_lacking = True
-            elif remaining.contents != manifest["recipe"].get(f"{name} files' contents"):
+            elif remaining.contents != manifest.recipe.get(f"{name} files' contents"):
                 return False
         return is_lacking
 

@@ -1,11 +1,14 @@
-"""Turning an experiment into a job, after every check that can be made before the work starts."""
+"""Turning an experiment into a plan, after every check that can be made before the work starts."""
 
 import shlex
 from dataclasses import replace
 from typing import Any
 
+from hpcml.data.shards.files import ShardFiles
+from hpcml.data.shards.schema import Schema
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, own_code
+from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline import finding
 from hpcml.pipeline.apply import scenarios
 from hpcml.pipeline.members.member import Member, cost_of, members_of
@@ -13,9 +16,10 @@ from hpcml.pipeline.members.member_recipes import with_kept_defaults
 from hpcml.pipeline.plan import Plan, Queued, stored_manifest
 from hpcml.pipeline.preprocess import data_recipes
 from hpcml.pipeline.preprocess.sharding import Preprocess
-from hpcml.pipeline.stages import preprocessor_of
 from hpcml.store import atomic, fresh
 from hpcml.store.folder import RunFolder
+from hpcml.tasks import TASKS
+from hpcml.tasks.common.sources import Sources
 from hpcml.workers.progress import Progress
 
 
@@ -27,7 +31,7 @@ def make_plan(
     progress: Progress,
     queued: Queued | None = None,
 ) -> tuple[Plan, Preprocess]:
-    """Also gives its first unit, with any source files that it has opened. A refusal changes nothing on disk.
+    """Also gives its first work item, with any input files that it has opened. A refusal changes nothing on disk.
 
     A job that was `queued` was checked then, so a later fault in a scenario costs only that one.
     """
@@ -40,7 +44,7 @@ def make_plan(
 
 
 def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Progress) -> Plan:
-    """The refusals of `plan`, and a job that only shows what is missing. It writes nothing.
+    """The refusals of `make_plan`, and a plan that only shows what is missing. It writes nothing.
 
     In a new folder nothing can be stale, so the input files are not read through.
     """
@@ -50,9 +54,9 @@ def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Pr
 
 
 def stored_plan(experiment: Experiment, folder: RunFolder) -> Plan:
-    """A job that only shows what is missing, for input files like those that made the shards."""
+    """A plan that only shows what is missing, for input files like those that made the shards."""
     manifest = stored_manifest(folder)
-    recipe = manifest.get("recipe", {})
+    recipe = manifest.recipe
     if not manifest or data_recipes.setting_changes(experiment, manifest):
         recipe = data_recipes.settings_of(experiment, manifest)
     found = {name: scenarios.stored_inputs(experiment, folder, name) for name in experiment.scenarios}
@@ -87,30 +91,39 @@ def _checked(
     _check_code_is_named(experiment)
     experiment = with_kept_defaults(experiment, folder)
     _check_models(experiment, ranks)
-    finder, preprocessor = finding.Finder(experiment, folder, digests, progress, queued), preprocessor_of(experiment)
+    finder, task = finding.Finder(experiment, folder, digests, progress, queued), TASKS[experiment.task]
     # Before the hashing, which reads every byte, so that a misspelt variable is refused at once.
-    sources = None if stored_manifest(folder) else preprocessor.open(experiment, finder.paths)
+    sources = None if stored_manifest(folder) else task.open_sources(experiment, finder.paths)
 
     recipe, inputs = finder.data()
-    code = {source: own_code.allow(source) for source in experiment.code_sources}
+    code = {source: own_code.digest_of(source) for source in experiment.code_sources}
     if digests is not None:
         digests["code"] = code
     plan = Plan(experiment, folder, recipe, force, queued, inputs, code=code)
     plan = replace(plan, scenario_inputs=finder.scenarios(plan), stations=finder.stations())
-    for model in map(plan.with_digests, experiment.trained_models):
+    for model in plan.models.values():
         for key in model.own_code:
-            own_code.function(model.settings, key)
+            model.own_function(key)
 
-    if not (manifest := plan.manifest):
-        sources = sources or preprocessor.open(experiment, plan.paths)  # a mistake in a change is the better message
+    if not plan.manifest:
+        sources = sources or task.open_sources(experiment, plan.paths)  # a mistake in a change is the better message
     _check_stale_work(plan, progress)
-    preprocess = preprocessor(plan, sources)
-    preprocess.check_model_sizes()
+    _check_sizes(plan, sources)
     for scenario in scenarios.scenarios_of(plan):
         if not queued and scenario.inputs.paths and not scenario.is_done():
-            manifest = manifest or sources.predictors.describe()  # type: ignore[union-attr]
-            scenario.open(manifest, experiment.predictors.months)
-    return plan, preprocess
+            scenario.open(sources.describe() if sources else plan.manifest, experiment.predictors.months)
+    return plan, Preprocess(plan, sources)
+
+
+def _check_sizes(plan: Plan, sources: Sources | None) -> None:
+    models = list(
+        {member.model.name: member.model for member in members_of(plan) if not member.files.has_work()}.values()
+    )
+    stored = ShardFiles(plan.folder, SOURCE_GRID)
+    if sources:
+        plan.task.check_sizes(models, sources.describe(), sources.count_points)
+    elif stored.manifest:
+        plan.task.check_sizes(models, stored.manifest, lambda: len(Schema(stored.manifest, stored.folder).points))
 
 
 def _check_stale_work(plan: Plan, progress: Progress) -> None:
@@ -141,11 +154,13 @@ def _check_code_is_named(experiment: Experiment) -> None:
     if not file or not (unnamed := experiment.unnamed_code) or file.name not in ("experiment.toml", "demo.toml"):
         return
     for folder in map(RunFolder, file.parents[:3]):
-        is_own = file in (folder.settings, folder.path / "synthetic/demo.toml") or folder.submissions in file.parents
-        if is_own and (folder.is_run() or fresh.exists(folder.path / "members")):
+        is_written_by_run = (
+            file in (folder.settings, folder.path / "synthetic/demo.toml") or folder.submissions in file.parents
+        )
+        if is_written_by_run and (folder.is_run() or fresh.exists(folder.path / "members")):
             raise InputError(
                 f"{file} lies in a run folder, which executes no code, and it names {', '.join(unnamed)}. "
-                f"If you trust that code, name it yourself: {' '.join(f'--code {shlex.quote(one)}' for one in unnamed)}"
+                "If you trust that code, name it yourself:" + "".join(f" --code {shlex.quote(s)}" for s in unnamed)
             )
 
 

@@ -1,28 +1,26 @@
-"""The units of a run and their order. Every launcher takes them from here."""
+"""The stages of a run and their order. Every launcher takes them from here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from hpcml.experiment import Experiment
 from hpcml.pipeline.apply.importance import Importance
 from hpcml.pipeline.apply.scenarios import ClimateChunk, Join, PredictionChunk, scenarios_of
+from hpcml.pipeline.apply.scores import ScenarioScores
 from hpcml.pipeline.evaluate import Evaluate
 from hpcml.pipeline.members.member import Member
 from hpcml.pipeline.plan import Plan
 from hpcml.pipeline.preprocess.sharding import Preprocess
 from hpcml.pipeline.report import Report
-from hpcml.tasks.common.day_sources import PreprocessDays
-from hpcml.tasks.ladder.data.sources import PreprocessRungs
 from hpcml.workers.worker import WorkItem
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Units that are ready once those of all earlier stages are settled.
+    """Work items that are ready once those of all earlier stages are settled.
 
     `spread` says who does them. "together": all ranks of a launch, and other jobs wait. "training": a pool or a
-    group, and arrays on Slurm. "apart": each rank or CPU job takes its own; a lone unit falls to the leader.
+    group, and arrays on Slurm. "apart": each rank or CPU job takes its own; a lone item falls to the leader.
     """
 
     name: str
@@ -33,20 +31,17 @@ class Stage:
         return all(item.is_settled() for item in self.items)
 
 
-def preprocessor_of(experiment: Experiment) -> type[Preprocess]:
-    return PreprocessDays if experiment.is_daily else PreprocessRungs
-
-
 def stages_of(plan: Plan, members: Sequence[Member], preprocess: Preprocess | None = None) -> list[Stage]:
     scenarios = scenarios_of(plan)
     stages = [
-        Stage("preprocess", [preprocess or preprocessor_of(plan.experiment)(plan)], "together"),
+        Stage("preprocess", [preprocess or Preprocess(plan)], "together"),
         Stage("train", members, "training"),
         Stage("evaluate", [Evaluate(plan, members)], "apart"),
-        Stage("importance", [Importance(plan)] if plan.experiment.is_daily else [], "apart"),
+        Stage("importance", [Importance(plan)], "apart"),
         Stage("survey", [piece for scenario in scenarios for piece in scenario.pieces(ClimateChunk)], "apart"),
         Stage("project", [piece for scenario in scenarios for piece in scenario.pieces(PredictionChunk)], "apart"),
         Stage("join", [Join(scenario) for scenario in scenarios], "apart"),
+        Stage("changes", [ScenarioScores(plan)], "apart"),
         Stage("report", [Report(plan)], "apart"),
     ]
     return [stage for stage in stages if stage.items]

@@ -9,7 +9,7 @@ from hpcml.data.shards import blocks
 from hpcml.plots.maps import MapRow, map_rows
 from hpcml.plots.ranking import interval_chart
 from hpcml.plots.series import Line, annual_panels
-from hpcml.report.daily import DailyContents
+from hpcml.report.contents import Contents
 from hpcml.report.pictures import MOST_PANELS, cycle, line
 from hpcml.tasks.common import seasons
 from hpcml.tasks.common.changes import ScenarioChanges
@@ -20,7 +20,7 @@ from hpcml.tasks.common.task import Picture
 SIGNIFICANT = 0.05
 
 
-def of_scenario(contents: DailyContents, projection: ScenarioChanges) -> Iterator[Picture]:
+def of_scenario(contents: Contents, projection: ScenarioChanges) -> Iterator[Picture]:
     if len(projection.years):
         for variable in contents.units:
             yield _course(contents, projection, variable)
@@ -29,7 +29,7 @@ def of_scenario(contents: DailyContents, projection: ScenarioChanges) -> Iterato
         yield from _inputs(contents, projection)
 
 
-def across_scenarios(contents: DailyContents) -> Iterator[Picture]:
+def across_scenarios(contents: Contents) -> Iterator[Picture]:
     for variable in contents.across_scenarios.index:
         own = contents.headline_changes[contents.headline_changes.variable == variable]
         values = {
@@ -41,7 +41,7 @@ def across_scenarios(contents: DailyContents) -> Iterator[Picture]:
         yield Picture(f"Change of {variable} in each scenario", f"By {contents.trained[0]}.", chart, own)
 
 
-def violations(contents: DailyContents) -> Iterator[Picture]:
+def violations(contents: Contents) -> Iterator[Picture]:
     sources = {"the predictors": contents.annual} | {p.name: p.annual for p in contents.projections}
     numbers = pd.concat({k: v[v.statistic == "violations"] for k, v in sources.items()}, names=["source"]).reset_index(
         0
@@ -60,7 +60,7 @@ def violations(contents: DailyContents) -> Iterator[Picture]:
         )
 
 
-def _course(contents: DailyContents, projection: ScenarioChanges, variable: str) -> Picture:
+def _course(contents: Contents, projection: ScenarioChanges, variable: str) -> Picture:
     observed = contents.series(contents.annual, OBSERVED, variable)
     lines = {}
     for model in contents.trained[:MOST_PANELS]:
@@ -76,7 +76,7 @@ def _course(contents: DailyContents, projection: ScenarioChanges, variable: str)
     return Picture(f"{variable} under {projection.name}", caption, figure, annual)
 
 
-def _cycles(contents: DailyContents, projection: ScenarioChanges, variable: str) -> Iterator[Picture]:
+def _cycles(contents: Contents, projection: ScenarioChanges, variable: str) -> Iterator[Picture]:
     table, model = projection.monthly, contents.trained[0]
     own = table[(table.model == model) & (table.member == "ensemble") & (table.variable == variable)]
     season = blocks.seasons_of(own.month.to_numpy(int), contents.months)
@@ -101,7 +101,7 @@ def _trend_lines(projection: ScenarioChanges, model: str, variable: str, series:
                 yield Line("insignificant trend", "insignificant", ends, values)
 
 
-def _change_maps(contents: DailyContents, projection: ScenarioChanges) -> Iterator[Picture]:
+def _change_maps(contents: Contents, projection: ScenarioChanges) -> Iterator[Picture]:
     schema = contents.stored.schema
     if not (schema.has_points and projection.change_periods):
         return
@@ -117,7 +117,7 @@ def _change_maps(contents: DailyContents, projection: ScenarioChanges) -> Iterat
     yield Picture(f"Map of the change under {projection.name}", caption, map_rows(lat, lon, rows), pd.concat(tables))
 
 
-def _inputs(contents: DailyContents, projection: ScenarioChanges) -> Iterator[Picture]:
+def _inputs(contents: Contents, projection: ScenarioChanges) -> Iterator[Picture]:
     annual = projection.annual[projection.annual.model == INPUTS]
     means, outside = {}, {}
     for variable in annual.variable.unique():

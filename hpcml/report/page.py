@@ -15,16 +15,15 @@ import hpcml
 from hpcml.experiment import Experiment
 from hpcml.report import future, pictures
 from hpcml.report.contents import Contents
-from hpcml.report.daily import DailyContents
 from hpcml.store import atomic
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.common.results import StoredRun, write_table
 from hpcml.tasks.common.task import Picture
 
 
-def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str, str], out: Path) -> list[pd.DataFrame]:
-    """Write the page and its figures into `out`. Returns each scenario's rows for scores.csv."""
-    contents = (DailyContents if experiment.is_daily else Contents)(StoredRun(folder), experiment, failed_scenarios)
+def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str, str], out: Path) -> None:
+    """Write the page and its figures into `out`."""
+    contents = Contents(StoredRun(folder), experiment, failed_scenarios)
     numbers, figures = count(1), out / folder.figures.name
 
     def save(picture: Picture) -> str:
@@ -37,15 +36,14 @@ def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str,
         return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("hpcml", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"saved": save, "number": _number}
     with matplotlib.rc_context({"text.parse_math": False}):  # a $ in a name or a unit is text
-        page = environment.get_template(contents.template).render(
+        page = environment.get_template(contents.task.page).render(
             name=folder.path.name, version=hpcml.__version__, c=contents, pictures=pictures, future=future
         )
     atomic.write_text(out / folder.report.name, page)
-    return [projection.scores() for projection in getattr(contents, "projections", ())]
 
 
 def _number(value: Any, sign: str = "") -> str:

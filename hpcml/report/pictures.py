@@ -9,7 +9,6 @@ from hpcml.plots.curves import Curve, learning_curves
 from hpcml.plots.ranking import interval_chart
 from hpcml.plots.series import Line, annual_cycle, annual_panels
 from hpcml.report.contents import Contents
-from hpcml.report.daily import DailyContents
 from hpcml.report.tables import PARTS
 from hpcml.tasks.common import seasons
 from hpcml.tasks.common.monthly import OBSERVED
@@ -35,13 +34,12 @@ def ranking(contents: Contents, variable: str) -> Picture:
 
 def without_predictors(contents: Contents) -> Iterator[Picture]:
     """Each model beside a variant that differs from it only in lacking some predictors."""
-    recipes = {name: contents.stored.recipe(name) for name in contents.results["members"]}
+    models = [contents.stored.model(name) for name in contents.results.members]
     pairs = [
-        (full, fewer, [name for name in one["variables"] if name not in other["variables"]])
-        for full, one in recipes.items()
-        for fewer, other in recipes.items()
-        if set(other["variables"]) < set(one["variables"])
-        and one | {"variables": 0, "member": 0} == other | {"variables": 0, "member": 0}
+        (full.name, fewer.name, [name for name in full.variables if name not in fewer.variables])
+        for full in models
+        for fewer in models
+        if set(fewer.variables) < set(full.variables) and full.settings == fewer.settings
     ]
     if not pairs:
         return
@@ -69,7 +67,7 @@ def importance(contents: Contents) -> Iterator[Picture]:
         )
 
 
-def annual_values(contents: DailyContents) -> Iterator[Picture]:
+def annual_values(contents: Contents) -> Iterator[Picture]:
     correlations = contents.correlations.set_index(["model", "variable"]).value
     for variable, units in contents.units.items():
         observed, lines = contents.series(contents.annual, OBSERVED, variable), {}
@@ -87,7 +85,7 @@ def annual_values(contents: DailyContents) -> Iterator[Picture]:
             yield Picture(f"Annual values of {variable}", caption, figure, annual[annual.variable == variable])
 
 
-def annual_cycles(contents: DailyContents) -> Iterator[Picture]:
+def annual_cycles(contents: Contents) -> Iterator[Picture]:
     table = contents.stored.table("monthly").query("split == 'test' and member == 'ensemble' and statistic == 'mean'")
     names = {"observed": OBSERVED} | {name: name for name in contents.trained[:4]}
     for variable in contents.units:
@@ -97,7 +95,7 @@ def annual_cycles(contents: DailyContents) -> Iterator[Picture]:
 
 
 def cycle(
-    contents: DailyContents, variable: str, sources: dict[str, pd.DataFrame], title: str, caption: str
+    contents: Contents, variable: str, sources: dict[str, pd.DataFrame], title: str, caption: str
 ) -> Iterator[Picture]:
     """From rows of monthly means for each line."""
     table = pd.DataFrame({label: seasons.cycle(own, contents.months) for label, own in sources.items()})

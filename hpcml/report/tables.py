@@ -19,7 +19,7 @@ def tables_by_variable(stored: StoredRun) -> dict[str, dict[str, pd.DataFrame]]:
     tables: dict[str, dict[str, pd.DataFrame]] = {}
     ensembles = stored.scores.query("member == 'ensemble' and split in ['validation', 'test']")
     for (split, variable), scores in ensembles.groupby(["split", "variable"], sort=False):
-        metrics = [metric for metric in TASKS[stored.results["task"]].metrics if metric in set(scores.metric)]
+        metrics = [metric for metric in TASKS[stored.results.task].metrics if metric in set(scores.metric)]
         table = scores.pivot(index="model", columns="metric", values=PARTS)
         table = table.reindex(index=stored.models, columns=pd.MultiIndex.from_product([PARTS, metrics]))
         tables.setdefault(str(split), {})[str(variable)] = table.rename_axis(index=None)

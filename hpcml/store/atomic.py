@@ -5,15 +5,17 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hpcml.errors import DiskFullError, InputError
 from hpcml.store import fresh
 from hpcml.store.fingerprints import as_stored, fingerprint
 from hpcml.store.versions import check_format
+
+T = TypeVar("T")
 
 _FULL_BELOW_BYTES = 2**16
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -107,13 +109,13 @@ class Records:
     """Parses each large record once, though every member looks at it and another job may replace it at any time."""
 
     def __init__(self) -> None:
-        self._known: dict[Path, tuple[tuple[int, ...], dict[str, Any]]] = {}
+        self._known: dict[tuple[Path, Callable], tuple[tuple[int, ...], Any]] = {}
 
-    def read(self, path: Path) -> dict[str, Any]:
+    def read(self, path: Path, parse: Callable[[dict[str, Any]], T]) -> T:
         """The result is shared, and must not be changed."""
         if not (status := fresh.status(path)):
-            return {}
+            return parse({})
         version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if path not in self._known or self._known[path][0] != version:
-            self._known[path] = version, read_json(path)
-        return self._known[path][1]
+        if (path, parse) not in self._known or self._known[path, parse][0] != version:
+            self._known[path, parse] = version, parse(read_json(path))
+        return self._known[path, parse][1]

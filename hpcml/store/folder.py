@@ -126,6 +126,11 @@ class RunFolder:
         """Refuse a newer format, and a folder in which a run would overwrite files that are not its own."""
         if fresh.exists(self.path) and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose another run folder with --out.")
+        for link in (self.path / name for name in _OWN_NAMES):
+            if link.is_symlink() and not fresh.exists(link):
+                raise InputError(
+                    f"{link} is a link to {link.readlink()}, which is gone. Remove the link, or make that anew."
+                )
         # Listed before the stamp is read, since a worker that starts the run writes the stamp first.
         paths = (self.path / name for name in (*_OWN_NAMES, self.stamp.name, self.digests.name, self.adoption.name))
         present = [path for path in paths if fresh.exists(path) and not (path.name == "shards" and path.is_symlink())]

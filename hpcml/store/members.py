@@ -24,7 +24,8 @@ class MemberFolder:
         self.ledger = path / "checksums.json"  # with copies of the recipe and provenance, which cannot be made again
 
     def read_recipe(self) -> dict[str, Any]:
-        return atomic.read_json(self.recipe) or self.read_ledger().get("recipe", {})
+        plain = atomic.read_json(self.recipe)  # in any case, since that refuses a newer format
+        return self.read_ledger().get("recipe") or plain
 
     def read_provenance(self) -> dict[str, Any]:
         return atomic.read_json(self.provenance) or self.read_ledger().get("provenance", {})
@@ -48,6 +49,8 @@ class MemberFolder:
         """Of a file that was stored without a checksum, only the index and length can be checked."""
         if "checksums" in (ledger := self.read_ledger()):
             return path.name in ledger["checksums"] and ledger["checksums"][path.name] == self.checksum(path)
+        if path == self.weights and (copy := atomic.read_json(self.provenance).get("weights_crc32")):
+            return copy == self.checksum(path)
         if not fresh.exists(path) or path.suffix != ".safetensors":
             return fresh.exists(path)
         try:

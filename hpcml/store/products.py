@@ -28,8 +28,7 @@ class Product:
 
     def read(self) -> dict[str, Any]:
         """The record, which must not be changed. It is empty if it is missing, damaged, or names a file elsewhere."""
-        record = self.run.records.read(self.record)
-        return record if _has_plain_names(record) else {}
+        return self.run.records.read(self.record, if_plainly_named)
 
     def is_current(self, made_from: str) -> bool:
         """A very large file is read through only if it was touched after the record."""
@@ -135,17 +134,19 @@ def is_written_by_hpcml(path: Path) -> bool:
         return False
 
 
-def _has_plain_names(record: dict[str, Any]) -> bool:
+def if_plainly_named(record: dict[str, Any]) -> dict[str, Any]:
+    """The record, or an empty one if a name in it could lead out of the run folder."""
     try:
         numbers = [number for numbers in record.get("members", {}).values() for number in numbers]
         names = [name for key in ("models", "members", "files") for name in record.get(key, ())]
-        return (
+        is_plain = (
             all(isinstance(number, int) for number in numbers)
             and all(map(removing.is_plain, [*names, *filter(None, record.get("parts", ()))]))
             and all(removing.is_plain(name, nested=True) for name in record.get("checksums", ()))
         )
     except (AttributeError, TypeError):
-        return False
+        return {}
+    return record if is_plain else {}
 
 
 def results(run: RunFolder) -> Product:
@@ -167,6 +168,11 @@ def scenarios(run: RunFolder) -> dict[str, Product]:
     return {name: product for name, product in found.items() if product.read()}
 
 
+def scenario_scores(run: RunFolder) -> Product:
+    """scores.csv with the scenarios' rows."""
+    return Product(run, run.path, run.table("changes").with_suffix(".json"))
+
+
 def report(run: RunFolder) -> Product:
     return Product(run, run.path, run.figures / "index.json")
 
@@ -176,6 +182,7 @@ def set_aside_dependents(run: RunFolder, with_scenarios: bool) -> None:
     if with_scenarios:
         for product in (*scenarios(run).values(), importance(run)):
             product.set_aside()
+    scenario_scores(run).set_aside()
     report(run).set_aside(run.report)
 
 
@@ -186,15 +193,15 @@ def set_aside_results(run: RunFolder) -> None:
 
 def discard_superseded(run: RunFolder, finished_scenarios: list[str]) -> None:
     """Once the report stands, whatever has a successor."""
-    for product in (*(scenario(run, name) for name in finished_scenarios), importance(run)):
+    for product in (*(scenario(run, name) for name in finished_scenarios), importance(run), scenario_scores(run)):
         product.earlier().discard()
     report(run).earlier().discard(run.set_aside(run.report))
     results(run).earlier().discard(run.set_aside(run.scores))
 
 
 def checked_scores(run: RunFolder) -> Path:
-    """scores.csv is the evaluation's table, to which the report has perhaps added the scenarios' rows."""
-    written = [results(run).checksum(run.table("scores")), report(run).checksum(run.scores)]
+    """scores.csv is the evaluation's table, perhaps with the scenarios' rows added."""
+    written = [results(run).checksum(run.table("scores")), scenario_scores(run).checksum(run.scores)]
     if not fresh.exists(run.scores) or (written[0] is not None and run.checksums.of(run.scores) not in written):
         raise damage_of(run.scores)
     return run.scores

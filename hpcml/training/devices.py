@@ -13,7 +13,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from hpcml.errors import InputError
 from hpcml.memory import keep_freed_memory
 from hpcml.models.adapters import built_in
-from hpcml.training import batch_norm, gpu_sharing
+from hpcml.training import batch_norm, fast, gpu_sharing
 from hpcml.training.replicas import Replicas
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -97,9 +97,7 @@ def wait_for(device: torch.device) -> None:
 def prepare(network: nn.Module, device: torch.device, precision: str, replicas: Replicas) -> nn.Module:
     """The same function with the same state dict, made quick on `device` and equal on all ranks."""
     _freeze_idle_biases(network)
-    if device.type == "cpu" and precision == "fp32":
-        from hpcml.training.fast import layers
-
+    if layers := fast.layers_for(device, precision):
         layers.substitute(network)
     if replicas.size > 1:
         batch_norm.synchronise(network, replicas)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from hpcml.training import fast
 from hpcml.training.replicas import Replicas
 
 _ALIGNMENT = 16  # values; fused optimisers are slower on gradients that start elsewhere
@@ -23,7 +24,7 @@ class Exchange:
     def sum_(self, loss: Tensor) -> Tensor:
         """Returns the sum of the losses, which holds until the next call."""
         gradients = [own.grad if own.grad is not None else torch.zeros_like(own) for own in self.parameters]
-        torch._foreach_copy_(self.places, gradients)
+        fast.in_place("copy_", self.places, gradients)
         self.loss.copy_(loss)
         self.replicas.sum_(self.flat)
         for parameter, place in zip(self.parameters, self.places, strict=True):

@@ -1,5 +1,6 @@
 """A network together with what it minimises. Each task has its own kinds."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.sampler import random_of_day
+from hpcml.data.shards.schema import Schema
 from hpcml.errors import MemberError
-from hpcml.experiment import own_code
+from hpcml.experiment.variants import Model
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # from inputs and targets, each sample's sum over its known values
 
@@ -30,8 +33,11 @@ class Objective(ABC):
 
     decouples_decay = True
 
-    def __init__(self, network: nn.Module, settings: Mapping[str, Any], seed: int) -> None:
-        self.network, self.settings, self.seed = network, settings, seed
+    def __init__(
+        self, network: nn.Module, settings: Mapping[str, Any], seed: int, own_loss: Loss | None = None
+    ) -> None:
+        self.network, self.settings, self.seed, self._own_loss = network, settings, seed, own_loss
+        self.trained_part = network
 
     @abstractmethod
     def adapt(self, shards: Shards, rows: np.ndarray) -> np.ndarray:
@@ -47,19 +53,24 @@ class Objective(ABC):
     def validation_loss(self, x: Tensor, y: Tensor, days: np.ndarray) -> Tensor:
         return self.training_loss(x, y)
 
-    def stages(self) -> list[PhasePlan]:
-        return [PhasePlan(1, [(self.training_loss, self.network)])]
+    def phases(self) -> list[PhasePlan]:
+        return [PhasePlan(1, [(self.training_loss, self.trained_part)])]
 
     def own_loss(self, prediction: Tensor, y: Tensor) -> Tensor | None:
         """By the user's function, if the settings name one: each sample's sum over its known values."""
-        if "loss contents" not in self.settings:
+        if not self._own_loss:
             return None
         # Whatever the function makes of a gap must not reach the gradient, as a masked NaN would.
         prediction = torch.where(y.isnan(), prediction.detach(), prediction)
-        losses = own_code.function(self.settings, "loss")(prediction, y.nan_to_num())
+        losses = self._own_loss(prediction, y.nan_to_num())
         if getattr(losses, "shape", None) != y.shape:
             raise MemberError(f"{self.settings['loss']} must give a loss for each value, and not their sum or mean.")
         return known_sum(losses, y)
 
     def random(self, day: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, int(day) % 2**32])
+        return random_of_day(self.seed, day)
+
+
+def objective_for(model: Model, schema: Schema, seed: int) -> Objective:
+    """A new network within the objective that the model's row names."""
+    return pkgutil.resolve_name(model.row.objective)(model, schema, seed)

@@ -1,10 +1,9 @@
-"""An objective's stages as phases of the loop, with Adam and polynomial decay."""
+"""An objective's phases in the training loop, with Adam and polynomial decay."""
 
 import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from inspect import unwrap
 from itertools import count, tee
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 
 from hpcml.chunks import cut, joined
 from hpcml.data.shards.sampler import Sampler
-from hpcml.training import devices, predicting
+from hpcml.training import devices, fast, predicting
 from hpcml.training.loop import Phase, State, Trainer, Update
 from hpcml.training.objective import Loss, Objective
 from hpcml.training.replicas import Replicas
@@ -26,16 +25,6 @@ MOST_CHECKS = 50
 FEWEST_CHECKS = 5
 
 
-class _Adam(torch.optim.Adam):
-    """Torch's own, without the decorators that prepare it for `torch.compile` and take over a second to load that."""
-
-    add_param_group = unwrap(torch.optim.Adam.add_param_group)
-    zero_grad = unwrap(torch.optim.Adam.zero_grad)
-    state_dict = unwrap(torch.optim.Adam.state_dict)
-    load_state_dict = unwrap(torch.optim.Adam.load_state_dict)
-    step = torch.no_grad()(unwrap(torch.optim.Adam.step))
-
-
 def adam(network: nn.Module, settings: Mapping[str, Any], decoupled: bool) -> torch.optim.Optimizer:
     dense = {layer.weight for layer in network.modules() if isinstance(layer, nn.Linear)}
     by_decay: dict[float, list[Tensor]] = {}
@@ -43,7 +32,7 @@ def adam(network: nn.Module, settings: Mapping[str, Any], decoupled: bool) -> to
         decay = settings["weight_decay"] * (settings.get("dense_decay", 1) if parameter in dense else 1)
         by_decay.setdefault(decay, []).append(parameter)
     groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
-    return _Adam(groups, settings["lr"], settings["betas"], fused=True, decoupled_weight_decay=decoupled)
+    return fast.adam_class()(groups, settings["lr"], settings["betas"], fused=True, decoupled_weight_decay=decoupled)
 
 
 class SupervisedTraining:
@@ -64,17 +53,17 @@ class SupervisedTraining:
         check_every = math.ceil(min(max(epoch, steps / MOST_CHECKS), steps / FEWEST_CHECKS))
         # A cycle would keep a finished member's memory until Python next looks for one.
         validate = partial(SupervisedTraining._validate, weakref.proxy(self)) if len(validation_rows) else None
-        stages = objective.stages()
-        ends = np.floor(np.cumsum([stage.share for stage in stages]) * steps + 1e-9).astype(int)
+        plans = objective.phases()
+        ends = np.floor(np.cumsum([plan.share for plan in plans]) * steps + 1e-9).astype(int)
         phases = [
             Phase(
                 int(length),
-                [self._update(*update) for update in stage.updates],
+                [self._update(*update) for update in plan.updates],
                 check_every,
                 validate,
                 settings["patience"],
             )
-            for stage, length in zip(stages, np.diff(ends, prepend=0), strict=True)
+            for plan, length in zip(plans, np.diff(ends, prepend=0), strict=True)
             if length
         ]
         self.trainer = Trainer(self.network, phases, replicas, precision, objective.seed)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hpcml import stopping
 from hpcml.store.claims import Claim, Holder
@@ -22,6 +22,7 @@ class Seat:
     progress: Progress
     replicas: Replicas = field(default_factory=Replicas)
     resources: Resources = field(default_factory=Resources)
+    samples: dict[tuple, Any] = field(default_factory=dict)  # the latest member's, as they lie on the device
 
 
 class WorkItem(Protocol):

@@ -24,7 +24,7 @@ class Grid:
     axes: tuple[np.ndarray, np.ndarray] | None = None  # rising latitudes and longitudes, if these span it
 
     @classmethod
-    def from_axes(cls, lat: np.ndarray, lon: np.ndarray) -> "Grid":
+    def from_axes(cls, lat: np.ndarray | list[float], lon: np.ndarray | list[float]) -> "Grid":
         lat, lon = np.asarray(lat, float), np.asarray(lon, float)
         rows, columns = np.broadcast_arrays(lat[:, None], lon)
         return cls(rows, columns, (lat, lon))

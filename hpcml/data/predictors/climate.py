@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcml.data.predictors import static
 from hpcml.data.predictors.adjustment import Sums, monthly_sums
 from hpcml.data.predictors.source import transformed
 from hpcml.data.quantities import names, units
+from hpcml.data.shards.manifest import STATIC
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
@@ -23,8 +23,8 @@ class TrainingClimate:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        everything = schema.manifest["channels"]
-        self.numbers = [number for number, c in enumerate(everything) if c["statistic"] != static.STATISTIC]
+        everything = schema.manifest.channels
+        self.numbers = [number for number, c in enumerate(everything) if c.statistic != STATIC]
         self.channels = [everything[number] for number in self.numbers]
 
     @cached_property
@@ -47,7 +47,7 @@ class TrainingClimate:
     def ceilings(self) -> np.ndarray:
         """A humidity or cloud cover stays at the whole, or at the most that the training data had."""
         wholes = [
-            (units.conversion("1", c["units"]) or (1,))[0] if names.is_share(c["name"], c.get("level")) else np.inf
+            (units.conversion("1", c.units) or (1,))[0] if names.is_share(c.name, c.level) else np.inf
             for c in self.channels
         ]
         return np.maximum(wholes, self.stored["high"].max(axis=(1, 2)))[:, None, None]
@@ -58,10 +58,10 @@ class TrainingClimate:
         low, high = self.stored["low"].min(axis=(1, 2)), self.stored["high"].max(axis=(1, 2))
         return np.array(
             [
-                bool(c["transform"])
-                or c["units"] == units.RAIN_UNITS
-                or names.is_never_negative(c["name"], c.get("level"))
-                or (-1e-3 * most <= least <= 0.1 * most and not units.is_temperature(c["units"]))
+                bool(c.transform)
+                or c.units == units.RAIN_UNITS
+                or names.is_never_negative(c.name, c.level)
+                or (-1e-3 * most <= least <= 0.1 * most and not units.is_temperature(c.units))
                 for c, least, most in zip(self.channels, low, high, strict=True)
             ]
         )
@@ -86,18 +86,18 @@ class TrainingClimate:
 
     def as_in_shards(self, x: np.ndarray, own_days: np.ndarray, calendar: str) -> np.ndarray:
         """With the transforms, and with the static predictors of the training."""
-        channels = self.schema.manifest["channels"]
+        channels = self.schema.manifest.channels
         result = np.empty((len(x), len(channels), *x.shape[2:]), np.float32)
         for number, channel in enumerate(channels):
-            name, is_changing = channel["name"], number in self.numbers
+            name, is_changing = channel.name, number in self.numbers
             values = (
                 x[:, self.numbers.index(number)]
                 if is_changing
                 else np.tile(self.schema.constants[f"static.{name}"], (1, self.schema.steps_a_day, 1))
             )
-            result[:, number] = transformed(name, channel["transform"], values, own_days, calendar)
+            result[:, number] = transformed(name, channel.transform, values, own_days, calendar)
         return result
 
     def _physical(self, x: np.ndarray) -> np.ndarray:
         own = zip(self.numbers, self.channels, strict=True)
-        return np.stack([_INVERSES[channel["transform"]](x[:, number].astype(float)) for number, channel in own], 1)
+        return np.stack([_INVERSES[channel.transform](x[:, number].astype(float)) for number, channel in own], 1)

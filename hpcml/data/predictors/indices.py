@@ -1,15 +1,14 @@
 """The convective indices as predictors: finding their inputs among the variables, in the right units."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from hpcml.data.quantities import names, units
+from hpcml.data.shards.manifest import INDEX, Channel
 from hpcml.errors import InputError
 from hpcml.physics import convection
 
-STATISTIC = "index"
 UNITS = {
     "shear": "m s-1",
     "lapse_850_500": "K km-1",
@@ -30,9 +29,9 @@ Values = Mapping[str, np.ndarray]
 class Indices:
     """`channels` describe the variables by name, units and level. An index without its inputs is refused here."""
 
-    def __init__(self, wanted: Sequence[str], channels: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, wanted: Sequence[str], channels: Sequence[Channel]) -> None:
         self.names = list(wanted)
-        self._inputs = {names.quantity(c["name"], c.get("level")): (c["name"], c["units"]) for c in channels}
+        self._inputs = {names.quantity(c.name, c.level): (c.name, c.units) for c in channels}
         self(dict.fromkeys((name for name, _ in self._inputs.values()), np.full(1, np.nan)))
 
     def __call__(self, values: Values) -> list[np.ndarray]:
@@ -46,8 +45,8 @@ class Indices:
                 ) from None
         return found
 
-    def describe(self) -> list[dict[str, Any]]:
-        return [{"name": name, "units": UNITS[name], "statistic": STATISTIC} for name in self.names]
+    def describe(self) -> list[Channel]:
+        return [Channel(name=name, units=UNITS[name], statistic=INDEX) for name in self.names]
 
 
 class _Air:
@@ -74,9 +73,9 @@ class _Air:
     def get(self, quantity: str, level: float | None = None) -> np.ndarray:
         if (quantity, level) not in self.inputs:
             raise LookupError(f"'{quantity}@{level:g}'")
-        (name, own), wanted = self.inputs[quantity, level], _INPUT_UNITS.get(quantity, "m s-1")
-        if not (found := units.conversion_of_kind(own, wanted)):
-            raise InputError(f"predictors.indices: '{name}' is in '{own}', which cannot be converted to '{wanted}'.")
+        (name, given), wanted = self.inputs[quantity, level], _INPUT_UNITS.get(quantity, "m s-1")
+        if not (found := units.conversion_of_kind(given, wanted)):
+            raise InputError(f"predictors.indices: '{name}' is in '{given}', which cannot be converted to '{wanted}'.")
         return self.values[name] * found[0] + found[1]
 
     def humidity(self, level: float) -> np.ndarray:

@@ -47,16 +47,16 @@ class Likeness:
         weights = weights if weights.any() else stored["count"]
         usual = weights @ (stored["total"].mean(axis=(2, 3)) / stored["count"].clip(1)[:, None]) / weights.sum()
         for number, channel in enumerate(self.climate.channels):
-            name, variable = channel["name"], self.source.variables.get(channel["name"])
+            name, variable = channel.name, self.source.variables.get(channel.name)
             if variable is None or variable.layouts[0].attributes.get(names.STATED_KIND) == "other":
                 continue
             trained = _Values(stored["low"][number].min(), stored["high"][number].max(), usual[number])
             new = _Values(self.low[number], self.high[number], self.total[number] / days)
-            is_temperature = units.is_temperature(channel["units"])
+            is_temperature = units.is_temperature(channel.units)
             if (_is_other_temperature if is_temperature else _is_other_size)(new, trained, days):
                 raise InputError(
                     f"in {year}, '{name}' lies wholly outside the training climate: from {new.low:.4g} to "
-                    f"{new.high:.4g} {channel['units']}, against {trained.low:.4g} to {trained.high:.4g}. "
+                    f"{new.high:.4g} {channel.units}, against {trained.low:.4g} to {trained.high:.4g}. "
                     f"Most likely {_cause(new, trained, is_temperature)}. "
                     f'Mend the units in the files, or set units = {{ "{name}" = "..." }}. If the values are meant, set '
                     f'kind = {{ "{name}" = "other" }}.'

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,11 @@ from hpcml.data import days
 from hpcml.data.files import formats
 from hpcml.data.files.netcdf import Layout
 from hpcml.data.grids.regrid import Grid
-from hpcml.data.predictors import gaps, indices, regridding, static
+from hpcml.data.predictors import gaps, indices, regridding
 from hpcml.data.predictors.source import as_in_file
 from hpcml.data.quantities import names
 from hpcml.data.series.daily import BYTES_A_READ, DailyVariable, find_variables
+from hpcml.data.shards.manifest import INDEX, STATIC, Manifest
 from hpcml.errors import InputError, unknown
 from hpcml.experiment.sections import STATEMENTS, Predictors, Reading
 
@@ -28,16 +28,15 @@ class NewFiles:
     def __init__(
         self,
         paths: list[Path],
-        description: Mapping[str, Any],
+        description: Manifest,
         section: Predictors,
         renamed: Mapping[str, str],
         reading: Reading | None = None,
     ) -> None:
         reading = reading or Reading()
-        self.grid = Grid.from_axes(description["lat"], description["lon"])
+        self.grid = Grid.from_axes(description.lat, description.lon)
         self.notes: list[str] = []
-        derived = (static.STATISTIC, indices.STATISTIC)
-        self.channels = {c["name"]: c for c in description["channels"] if c["statistic"] not in derived}
+        self.channels = {c.name: c for c in description.channels if c.statistic not in (STATIC, INDEX)}
         self.indices, self.steps = (
             indices.Indices(section.indices or (), list(self.channels.values())),
             section.steps_a_day,
@@ -87,7 +86,7 @@ class NewFiles:
         for name, variable in self.variables.items():
             with formats.keeping_open():
                 gaps.check_valid(self._moved[name].read, variable, self._always_missing(name))
-            if "reader" not in description.get("recipe", {"reader": None}):
+            if description and "reader" not in description.recipe:
                 self._check_not_averaged(variable)
             if variable.steps_a_day == self.steps and (statistic := section.statistic.get(name)) in ("min", "max"):
                 self.notes.append(f"'{name}' has one value for each step, which is taken as its {statistic}.")
@@ -108,18 +107,18 @@ class NewFiles:
 
     def _check_not_averaged(self, variable: DailyVariable) -> None:
         """Shards whose recipe names no reader hold the means of hourly extremes."""
-        if variable.statistic in ("min", "max") and self.channels[variable.name]["statistic"] == "mean":
+        if variable.statistic in ("min", "max") and self.channels[variable.name].statistic == "mean":
             raise InputError(
                 f"'{variable.name}' gets the daily {variable.statistic}imum, and the hpcml that trained this "
                 "run may have taken the mean. Use 'hpcml run' on it once, which checks that."
             )
 
     def _always_missing(self, name: str) -> np.ndarray | None:
-        return gaps.from_text(self.channels[name].get("always_missing"), self.grid.shape)
+        return gaps.from_text(self.channels[name].always_missing, self.grid.shape)
 
     def _settings(self, name: str, layouts: list[Layout], section: Predictors, reading: Reading) -> Predictors:
         """The training's `units` and `totals` only hold for files that have its name and units."""
-        is_alike = all(as_in_file(layout) == self.channels[name].get("stated_for") for layout in layouts)
+        is_alike = all(as_in_file(layout) == self.channels[name].stated_for for layout in layouts)
         tables = {"kind": section.kind | reading.kind}
         for key in ("units", "totals"):
             trained, given = getattr(section, key) if is_alike else {}, getattr(reading, key)
@@ -130,7 +129,7 @@ class NewFiles:
 
     def _matches(self, name: str, present: Mapping[str, float | None]) -> list[str]:
         """`present` has the names in one file, each with its level if it has one."""
-        level = self.channels[name].get("level")
+        level = self.channels[name].level
         asked = self._renamed.get(name, name)
         spellings = [asked, f"{asked}@{level:g}"] if level and "@" not in asked else [asked]
         is_level_fixed = "@" in asked or level is None

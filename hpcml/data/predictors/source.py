@@ -15,6 +15,7 @@ from hpcml.data.predictors.indices import Indices
 from hpcml.data.quantities import names
 from hpcml.data.series import running
 from hpcml.data.series.daily import DailyVariable, check_cover, find_variables, join_files, uncut
+from hpcml.data.shards.manifest import Channel, Manifest
 from hpcml.errors import InputError
 from hpcml.experiment.sections import Predictors
 
@@ -53,7 +54,7 @@ class PredictorSource:
             if name not in self.variables
         }
         self._described = [_describe(name, self.static.get(name) or self.variables[name]) for name in section.variables]
-        self.indices = Indices(section.indices or (), [c for c in self._described if c["name"] in self.variables])
+        self.indices = Indices(section.indices or (), [c for c in self._described if c.name in self.variables])
 
     @cached_property
     def always_missing(self) -> dict[str, np.ndarray]:
@@ -100,30 +101,25 @@ class PredictorSource:
         ]
         return found * self._is_curved + differenced + [nearest] * bool(always + scattered)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Manifest:
         channels = [
-            c | {"transform": self.transforms.get(c["name"])} for c in self._described + self.indices.describe()
+            channel.changed(transform=self.transforms.get(channel.name))
+            for channel in self._described + self.indices.describe()
         ]
-        for channel in channels:
-            if channel["name"] in self.always_missing:
-                channel["always_missing"] = gaps.as_text(self.always_missing[channel["name"]])
-        return {
-            "channels": channels,
-            "lat": self.lat.tolist(),
-            "lon": self.lon.tolist(),
-            "calendar": self.calendar,
-        }
+        masks = {name: gaps.as_text(cells) for name, cells in self.always_missing.items()}
+        channels = [c.changed(always_missing=masks[c.name]) if c.name in masks else c for c in channels]
+        lat, lon = self.lat.tolist(), self.lon.tolist()
+        return Manifest(shape=self.shape, channels=channels, lat=lat, lon=lon, calendar=self.calendar)
 
 
-def _describe(name: str, source: DailyVariable | static.StaticField) -> dict[str, Any]:
+def _describe(name: str, source: DailyVariable | static.StaticField) -> Channel:
     details: dict[str, Any] = {}
     if isinstance(source, DailyVariable):
         first = source.layouts[0]
         is_stated = first.attributes.keys() & {names.UNITS_IN_FILE, names.STATED_TOTALS}
         details = {"level": first.level, "seconds": source.seconds, "stated_for": is_stated and as_in_file(first)}
-    return {"name": name, "units": source.units, "statistic": source.statistic} | {
-        k: v for k, v in details.items() if v
-    }
+    details = {key: value for key, value in details.items() if value}
+    return Channel(name=name, units=source.units, statistic=source.statistic, **details)
 
 
 def as_in_file(layout: Layout) -> list[str]:

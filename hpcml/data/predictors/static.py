@@ -7,10 +7,9 @@ import numpy as np
 from hpcml.data.files.netcdf import Layout
 from hpcml.data.grids import regrid
 from hpcml.data.series.daily import uncut
+from hpcml.data.shards.manifest import STATIC
 from hpcml.errors import InputError
 from hpcml.experiment.sections import Reading
-
-STATISTIC = "static"
 
 # ERA5 and others give these one time step. Any other variable with one step is more likely a mistake.
 _INVARIANTS = {
@@ -22,7 +21,7 @@ _INVARIANTS = {
 class StaticField(NamedTuple):
     values: np.ndarray
     units: str
-    statistic: str = STATISTIC
+    statistic: str = STATIC
 
 
 def is_static(layouts: list[Layout]) -> bool:
@@ -44,11 +43,11 @@ def read(name: str, layouts: list[Layout], grid: regrid.Grid, reading: Reading) 
 
 
 def _on_grid(name: str, layout: Layout, grid: regrid.Grid) -> np.ndarray:
-    own = layout.places.grid
-    if own is None or len(own.shape) != 2:
+    in_file = layout.places.grid
+    if in_file is None or len(in_file.shape) != 2:
         raise InputError(f"{layout.path}: '{name}' is on no grid with latitudes and longitudes.")
     # A corner cell may be covered by a quarter only, where both grids end at the same centre.
-    values = regrid.apply(regrid.conservative(own, grid), layout.read(np.zeros(1, int)).ravel(), least=0.2)
+    values = regrid.apply(regrid.conservative(in_file, grid), layout.read(np.zeros(1, int)).ravel(), least=0.2)
     if missing := int(np.isnan(values).sum()):
         raise InputError(
             f"{layout.path}: '{name}' has no value for {missing} of the predictors' {values.size} cells. "

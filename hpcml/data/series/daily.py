@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from hpcml.data.quantities import kinds, units
 from hpcml.data.quantities.names import RUNNING_SINCE, STATED_TOTALS
 from hpcml.data.series import running, stations, totals
 from hpcml.data.series.steps import File, Steps, shared_step
+from hpcml.data.shards.manifest import Channel
 from hpcml.errors import InputError, unknown
 from hpcml.experiment.sections import GriddedInput, Region
 
@@ -41,7 +41,7 @@ class DailyVariable:
         layouts: list[Layout],
         section: GriddedInput,
         day_start: int,
-        like: Mapping[str, Any] | None = None,
+        like: Channel | None = None,
         periods: int = 1,
         network: stations.StationNetwork | None = None,
         calendar: str | None = None,
@@ -70,7 +70,7 @@ class DailyVariable:
         limits.check(where, self.bytes_a_day / 8, limits.VALUES_A_DAY, "values a day", "Set a smaller region.")
 
         columns = [network.columns[name][number] if network else None for number in order]
-        self._interpret(section, day_start, like or {}, columns)
+        self._interpret(section, day_start, like, columns)
         if like:
             self._convert_to(like)
 
@@ -144,14 +144,14 @@ class DailyVariable:
         return values
 
     def _interpret(
-        self, section: GriddedInput, day_start: int, like: Mapping[str, Any], columns: list[np.ndarray | None]
+        self, section: GriddedInput, day_start: int, like: Channel | None, columns: list[np.ndarray | None]
     ) -> None:
         """Decide what the values are, and from that their statistic, their units and the day of each step."""
         name, first, step = self.name, self.layouts[0], self.step_seconds
         # Thousands of files tend to say the same.
         unlike = {(one.name, one.bound_seconds, *one.attributes.items()): one for one in self.layouts[::-1]}.values()
         is_named_rain = any(units.is_rain(one.name, one.attributes) for one in unlike)
-        self.is_rain = is_named_rain or like.get("units") == units.RAIN_UNITS
+        self.is_rain = is_named_rain or bool(like and like.units == units.RAIN_UNITS)
         amounts = [one for one in unlike if self._is_total(one)]
         chosen, is_total = section.statistic.get(name), bool(amounts)
         self.statistic = chosen or ("sum" if is_total else self._usual_statistic(like))
@@ -199,10 +199,10 @@ class DailyVariable:
                 f'{refusal} Set them, as in {stated}, or else kind = {{ "{self.name}" = "other" }}.'
             ) from None
 
-    def _usual_statistic(self, like: Mapping[str, Any]) -> str:
+    def _usual_statistic(self, like: Channel | None) -> str:
         if self.steps_a_day == self.periods:
             return "mean"
-        trained = like["statistic"] if like.get("statistic") in ("min", "max") else None
+        trained = like.statistic if like and like.statistic in ("min", "max") else None
         return trained or kinds.extreme(self.layouts[0].name, self.layouts[0].attributes) or "mean"
 
     def _slots_of(self, layout: Layout, ends_its_step: bool, day_start: int) -> np.ndarray:
@@ -231,13 +231,13 @@ class DailyVariable:
             f"the '{self.units}' of {self.layouts[0].path}. Mend the units in one of them."
         )
 
-    def _convert_to(self, like: Mapping[str, Any]) -> None:
-        is_summed_flux = self.statistic == "sum" and not (self.seconds or self.is_rain) and like.get("seconds")
+    def _convert_to(self, like: Channel) -> None:
+        is_summed_flux = self.statistic == "sum" and not (self.seconds or self.is_rain) and like.seconds
         steps = self.steps_a_day // self.periods if is_summed_flux else 1
-        if not (found := units.conversion_of_kind(self.units, like["units"], self.seconds, like.get("seconds"))):
+        if not (found := units.conversion_of_kind(self.units, like.units, self.seconds, like.seconds)):
             raise InputError(
                 f"'{self.name}' is in '{self.units}' in {self.layouts[0].path}, which cannot be converted to "
-                f"the '{like['units']}' of the training data. If they are misspelt, state them with "
+                f"the '{like.units}' of the training data. If they are misspelt, state them with "
                 f'units = {{ "{self.name}" = "..." }}.'
             )
         factor, offset = found[0] / steps, found[1]
@@ -245,7 +245,7 @@ class DailyVariable:
             file._replace(conversion=(file.conversion[0] * factor, file.conversion[1] * factor + offset))
             for file in self.steps.files
         ]
-        self.units = like["units"]
+        self.units = like.units
 
     def _check_agreement(self) -> None:
         first = self.layouts[0]

@@ -5,11 +5,11 @@ A digest is a sum over samples, so it does not depend on the files that they cam
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import Any
 
 import deflate
 import numpy as np
 
+from hpcml.data.shards.manifest import Digests, Manifest, SplitDigests
 from hpcml.store.fingerprints import fingerprint
 
 PartDigests = dict[str, list[int]]  # for each dataset; that of the predictors has one for each variable
@@ -38,36 +38,41 @@ def of_targets(targets: Mapping[str, np.ndarray], seeds: Sequence[int]) -> PartD
     }
 
 
-def of_shards(manifest: Mapping[str, Any], parts: Iterable[PartDigests], constants: Mapping[str, np.ndarray]) -> dict:
+def of_shards(manifest: Manifest, parts: Iterable[PartDigests], constants: Mapping[str, np.ndarray]) -> Digests:
     """For each split, the digest of each predictor and that of all else; and one of the order of the rows."""
     sums: dict[str, dict[str, np.ndarray]] = {"train": {}, "test": {}}
-    for part, digests in zip(manifest["parts"], parts, strict=True):
+    for part, digests in zip(manifest.parts, parts, strict=True):
         for name, values in digests.items():
-            key = f"{part.get('climate', '')} {name}".strip()
-            sums[part["split"]][key] = sums[part["split"]].get(key, 0) + np.array(values, np.int64)
+            key = f"{part.climate} {name}".strip()
+            sums[part.split][key] = sums[part.split].get(key, 0) + np.array(values, np.int64)
     shaping = {
-        "shape": manifest["shape"][1:],
-        "kinds": [(variable["is_rain"], variable["is_temperature"]) for variable in manifest.get("variables", ())],
-        "groups": [climate["splits"]["train"]["groups"] for climate in manifest.get("climates", {}).values()],
+        "shape": manifest.shape[1:],
+        "kinds": [(variable.is_rain, variable.is_temperature) for variable in manifest.variables],
+        "groups": [climate.splits["train"].groups for climate in manifest.climates.values()],
         "places": np.round(constants.get("positions", 0), 3).astype("f4").tolist(),
         "seen": np.ravel(constants.get("seen", ())).tolist(),
-        **{key: manifest.get(key) for key in _SHAPING},
+        **{key: manifest.given().get(key) for key in _SHAPING},
     }
-    shaped_by, names = fingerprint(shaping), [channel["name"] for channel in manifest.get("channels", ())]
-    found: dict[str, Any] = {}
+    shaped_by, names, found = fingerprint(shaping), [channel.name for channel in manifest.channels], {}
     for split, datasets in sums.items():
         predictors = dict(zip(names, datasets.pop("x").tolist(), strict=True)) if names else {}
         others = {name: values.tolist() for name, values in datasets.items()}
-        found[split] = {"predictors": predictors, "others": fingerprint(others | {"shaped by": shaped_by})}
-    stretches = groupby(manifest["parts"], lambda part: part["split"])
-    found["rows"] = fingerprint({"splits": [(split, sum(p["samples"] for p in parts)) for split, parts in stretches]})
-    return found
+        found[split] = SplitDigests(predictors=predictors, others=fingerprint(others | {"shaped by": shaped_by}))
+    stretches = groupby(manifest.parts, lambda part: part.split)
+    rows = fingerprint({"splits": [(split, sum(part.samples for part in parts)) for split, parts in stretches]})
+    return Digests(**found, rows=rows)
 
 
-def of_split(manifest: Mapping[str, Any], split: str, variables: Sequence[str]) -> str:
-    """Of what a model with these predictors reads there."""
-    digests = manifest["digests"][split]
-    return fingerprint({"x": [digests["predictors"].get(name) for name in variables], "others": digests["others"]})
+def of_split(manifest: Manifest, split: str, variables: Sequence[str]) -> str:
+    """The digest of what a model with these predictors reads in a split."""
+    digests: SplitDigests = getattr(manifest.digests, split)
+    return fingerprint({"x": [digests.predictors.get(name) for name in variables], "others": digests.others})
+
+
+def of_predicted(manifest: Manifest, variables: Sequence[str]) -> str:
+    """A member's stored predictions are for the test days, and number their rows as the shards do."""
+    assert manifest.digests
+    return of_split(manifest, "test", variables) + manifest.digests.rows
 
 
 def _sums(values: np.ndarray, seeds: Sequence[int]) -> np.ndarray:

@@ -1,13 +1,14 @@
 """The files of one resolution's shards: checking them, and replacing them by new ones."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import load_file
 
-from hpcml.data.shards import digests, hdf5, reader, schema
+from hpcml.data.shards import digests, hdf5, schema
+from hpcml.data.shards.manifest import Manifest, Part
+from hpcml.data.shards.reader import MANIFEST
 from hpcml.errors import InputError
 from hpcml.store import atomic, fresh, removing
 from hpcml.store.checksums import in_threads
@@ -19,7 +20,7 @@ EXTRAS = (schema.CONSTANTS, schema.COORDINATES)
 class ShardFiles:
     def __init__(self, run: RunFolder, resolution: str) -> None:
         self.run, self.resolution, self.folder = run, resolution, run.shards(resolution)
-        self.manifest_path = self.folder / reader.MANIFEST
+        self.manifest_path = self.folder / MANIFEST
 
     @classmethod
     def all_of(cls, run: RunFolder) -> list["ShardFiles"]:
@@ -27,14 +28,9 @@ class ShardFiles:
         return [files for files in (cls(run, name) for name in names) if files.manifest]
 
     @property
-    def manifest(self) -> dict[str, Any]:
-        """Empty where it is missing, damaged or not hpcml's. It is shared, and must not be changed."""
-        manifest = self.run.records.read(self.manifest_path)
-        try:
-            has_own_names = all(hdf5.PART_NAME.fullmatch(part["file"]) for part in manifest["parts"])
-            return manifest if has_own_names and {"fingerprint", "recipe"} <= set(manifest) else {}
-        except (KeyError, TypeError):
-            return {}
+    def manifest(self) -> Manifest:
+        """It is empty where the file is missing, damaged or not hpcml's."""
+        return self.run.records.read(self.manifest_path, _trusted)
 
     def damaged(self, reads_all: bool = True) -> list[str]:
         """The names of the files that are missing or changed.
@@ -43,36 +39,33 @@ class ShardFiles:
         """
         manifest, status = self.manifest, fresh.status(self.manifest_path)
         since = -1 if reads_all or not status else status.st_ctime_ns
-        parts = {self.folder / part["file"]: part for part in manifest["parts"]}
+        parts = {self.folder / part.file: part for part in manifest.parts}
         is_whole = in_threads(lambda path: self.is_whole(parts[path], since), list(parts))
-        extras = {name: checksum for name, checksum in manifest.get("checksums", {}).items() if name in EXTRAS}
+        extras = {name: checksum for name, checksum in manifest.checksums.items() if name in EXTRAS}
         broken = [path.name for path, whole in zip(parts, is_whole, strict=True) if not whole]
         return broken + self.run.checksums.damaged(self.folder, extras)
 
-    def is_whole(self, part: Mapping[str, Any], touched_since: int = -1) -> bool:
-        path = self.folder / part["file"]
-        if not (status := fresh.status(path)) or status.st_size != part["bytes"]:
+    def is_whole(self, part: Part, touched_since: int = -1) -> bool:
+        path = self.folder / part.file
+        if not (status := fresh.status(path)) or status.st_size != part.bytes:
             return False
-        is_read = "crc32" in part and status.st_ctime_ns > touched_since
-        return not is_read or self.run.checksums.of(path) == part["crc32"]
+        is_read = part.crc32 is not None and status.st_ctime_ns > touched_since
+        return not is_read or self.run.checksums.of(path) == part.crc32
 
-    def describe(self, manifest: Mapping[str, Any], staging: Path) -> dict[str, Any]:
-        """The manifest with sizes, checksums and digests, of the files in `staging` or else of those here."""
-        paths = [self.newest(part["file"], staging) for part in manifest["parts"]]
+    def describe(self, manifest: Manifest, staging: Path) -> Manifest:
+        """The manifest with the sizes, checksums and digests of the files in `staging`, or else of those here."""
+        paths = [(staging if fresh.exists(staging / part.file) else self.folder) / part.file for part in manifest.parts]
         parts = [
-            part | {"bytes": path.stat().st_size, "crc32": checksum}
+            part.changed(bytes=path.stat().st_size, crc32=checksum)
             for part, path, checksum in zip(
-                manifest["parts"], paths, in_threads(self.run.checksums.of, paths), strict=True
+                manifest.parts, paths, in_threads(self.run.checksums.of, paths), strict=True
             )
         ]
-        described = {**manifest, "parts": parts, "checksums": self.run.checksums.listing(staging, EXTRAS)}
-        if "digests" not in manifest:
-            constants = load_file(staging / schema.CONSTANTS) if schema.CONSTANTS in described["checksums"] else {}
-            described["digests"] = digests.of_shards(manifest, map(hdf5.read_digests, paths), constants)
-        return described
-
-    def newest(self, name: str, staging: Path) -> Path:
-        return staging / name if fresh.exists(staging / name) else self.folder / name
+        described = manifest.changed(parts=parts, checksums=self.run.checksums.listing(staging, EXTRAS))
+        if manifest.digests:
+            return described
+        constants = load_file(staging / schema.CONSTANTS) if schema.CONSTANTS in described.checksums else {}
+        return described.changed(digests=digests.of_shards(manifest, map(hdf5.read_digests, paths), constants))
 
     def check_replaceable(self) -> None:
         removing.check_ours(self.run.path, self.folder)
@@ -80,30 +73,28 @@ class ShardFiles:
             raise InputError(f"{self.manifest_path} is not hpcml's, and the shards would replace it. Move it away.")
 
     def take_from(self, staging: Path) -> None:
-        """Move in the files that the manifest in `staging` lists, and that last. After a kill, call it again."""
-        manifest = atomic.read_json(staging / reader.MANIFEST)
-        names = [*(part["file"] for part in manifest["parts"]), *manifest["checksums"]]
-        for name in (name for name in names if name in EXTRAS or hdf5.PART_NAME.fullmatch(name)):
+        """Move in the files that the manifest in `staging` lists, and that manifest last. It may be called again."""
+        manifest = _trusted(atomic.read_json(staging / MANIFEST))
+        names = [*(part.file for part in manifest.parts), *(name for name in EXTRAS if name in manifest.checksums)]
+        for name in names:
             if fresh.exists(staging / name):
                 atomic.move(staging / name, self.folder / name)
         removing.remove_files(self.run.path, *(self.folder / name for name in self._names() if name not in names))
-        atomic.move(staging / reader.MANIFEST, self.manifest_path)
+        atomic.move(staging / MANIFEST, self.manifest_path)
 
     def discard(self) -> None:
         removing.remove_files(self.run.path, *(self.folder / name for name in self._names()), self.manifest_path)
         removing.remove_if_empty(self.folder)
 
     def _names(self) -> list[str]:
-        return [*(part["file"] for part in self.manifest["parts"]), *EXTRAS] if self.manifest else []
+        return [*(part.file for part in self.manifest.parts), *EXTRAS] if self.manifest else []
 
 
-def fingerprints_of(manifest: Mapping[str, Any]) -> list[str]:
-    """Its own, and those of earlier settings or files that gave the very same values."""
-    return [*manifest.get("same_as", ()), manifest["fingerprint"]] if "fingerprint" in manifest else []
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    atomic.write_record(folder / MANIFEST, manifest.as_json())
 
 
-def has_same_values(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Of two manifests."""
-    if "digests" in one and "digests" in other:
-        return one["digests"] == other["digests"]
-    return one.get("fingerprint") in fingerprints_of(other)
+def _trusted(content: dict[str, Any]) -> Manifest:
+    manifest = Manifest.parse(content)
+    has_plain_names = all(hdf5.PART_NAME.fullmatch(part.file) for part in manifest.parts)
+    return manifest if has_plain_names and manifest.recipe and manifest.parts else Manifest()

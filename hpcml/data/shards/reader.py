@@ -12,6 +12,7 @@ from hpcml.chunks import cut, spans
 from hpcml.data.days import stamps
 from hpcml.data.shards.blocks import blocks
 from hpcml.data.shards.hdf5 import RowReader, locate_dataset, open_part
+from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.schema import Schema, has_history
 from hpcml.data.shards.tally import Tally
 from hpcml.store import atomic
@@ -25,10 +26,10 @@ class Shards(Schema):
     """The samples of one resolution, numbered through all parts in the order of time."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(atomic.read_json(folder / MANIFEST), folder)
-        sizes = [part["samples"] for part in self.manifest["parts"]]
+        super().__init__(Manifest.parse(atomic.read_json(folder / MANIFEST)), folder)
+        sizes = [part.samples for part in self.manifest.parts]
         self._starts = np.cumsum([0, *sizes])
-        self._splits = np.repeat([part["split"] for part in self.manifest["parts"]], sizes)
+        self._splits = np.repeat([part.split for part in self.manifest.parts], sizes)
         self._open: Callable[[str, str], RowReader] = partial(RowReader, cache(locate_dataset), folder)
         self._latest_tally: tuple[bytes, Tally] | None = None
 
@@ -97,15 +98,15 @@ class Shards(Schema):
         if not len(rows):
             return np.empty(0)
         parts = np.searchsorted(self._starts, rows, side="right") - 1
-        files, local = self.manifest["parts"], rows - self._starts[parts]
-        like = self._open(files[parts[0]]["file"], name)
+        files, local = self.manifest.parts, rows - self._starts[parts]
+        like = self._open(files[parts[0]].file, name)
         result = np.empty(0)
         for span in spans(len(rows), BYTES_A_PIECE // (like.dtype.itemsize * math.prod(like.shape))):
             values = np.empty((span.stop - span.start, *like.shape), like.dtype)
             breaks = np.flatnonzero((np.diff(local[span]) != 1) | (np.diff(parts[span]) != 0)) + 1
-            own_parts, firsts = parts[span].tolist(), local[span].tolist()
+            numbers, firsts = parts[span].tolist(), local[span].tolist()
             for start, stop in pairwise([0, *breaks.tolist(), len(values)]):
-                self._open(files[own_parts[start]]["file"], name).read(firsts[start], values[start:stop])
+                self._open(files[numbers[start]].file, name).read(firsts[start], values[start:stop])
             values = select(values)
             if len(values) == len(rows):
                 return np.ascontiguousarray(values, np.float32)
@@ -116,7 +117,7 @@ class Shards(Schema):
 
     def _read_all(self, name: str) -> np.ndarray:
         pieces = []
-        for part in self.manifest["parts"]:
-            with open_part(self.folder / part["file"]) as file:
+        for part in self.manifest.parts:
+            with open_part(self.folder / part.file) as file:
                 pieces.append(file[name][:])
         return np.concatenate(pieces)

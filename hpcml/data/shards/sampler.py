@@ -32,3 +32,8 @@ class Sampler:
                 random.shuffle(window)
             self._latest = (epoch, order)
         return self._latest[1]
+
+
+def random_of_day(seed: int, day: int) -> np.random.Generator:
+    """Draws follow from the seed and the date, and so not from how days are grouped."""
+    return np.random.default_rng([seed, int(day) % 2**32])

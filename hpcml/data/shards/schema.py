@@ -1,24 +1,16 @@
 """What is known of the data without its samples. A finished run keeps this, to predict without the shards."""
 
-import math
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from hpcml.data.shards.manifest import Manifest
 from hpcml.models.geometry import Geometry
 from hpcml.store.arrays import read_arrays
 
 CONSTANTS = "constants.safetensors"
 COORDINATES = "coordinates.nc"
-
-
-def days_before(manifest: Mapping[str, Any], steps_a_day: int) -> int:
-    """How many earlier days a sample holds, for the history of its first label."""
-    own_steps = steps_a_day // manifest.get("target_shape", [1])[0] if "history" in manifest else steps_a_day
-    return max(0, math.ceil((manifest.get("history", 1) - own_steps) / steps_a_day))
 
 
 def has_history(days: np.ndarray, before: int) -> np.ndarray:
@@ -27,16 +19,17 @@ def has_history(days: np.ndarray, before: int) -> np.ndarray:
 
 
 class Schema:
-    def __init__(self, manifest: dict[str, Any], folder: Path) -> None:
+    def __init__(self, manifest: Manifest, folder: Path) -> None:
         self.manifest, self.folder = manifest, folder
-
-    @property
-    def calendar(self) -> str:
-        return self.manifest["calendar"]
+        self.calendar, self.steps_a_day, self.days_before = (
+            manifest.calendar,
+            manifest.steps_a_day,
+            manifest.days_before,
+        )
 
     @cached_property
     def channels(self) -> list[str]:
-        return [channel["name"] for channel in self.manifest["channels"]]
+        return [channel.name for channel in self.manifest.channels]
 
     @cached_property
     def constants(self) -> dict[str, np.ndarray]:
@@ -45,21 +38,14 @@ class Schema:
     @property
     def has_points(self) -> bool:
         """Whether the target has variables on a grid or at stations, and not just one value a day."""
-        return "target_shape" in self.manifest
-
-    @property
-    def steps_a_day(self) -> int:
-        """Several are kept below each other, so that in memory a sample is always channels x rows x columns."""
-        return int(np.prod(self.manifest["shape"][1:-2]))
-
-    @property
-    def days_before(self) -> int:
-        return days_before(self.manifest, self.steps_a_day)
+        return bool(self.manifest.target_shape)
 
     @cached_property
     def geometry(self) -> Geometry:
         return Geometry(
-            tuple(self.manifest["shape"][-2:]), self.constants["positions"], np.asarray(self.constants["seen"].any(0))
+            (self.manifest.shape[-2], self.manifest.shape[-1]),
+            self.constants["positions"],
+            np.asarray(self.constants["seen"].any(0)),
         )
 
     @cached_property
@@ -74,20 +60,16 @@ class Schema:
         return whole
 
     def is_wetness(self, variable: int) -> bool:
-        return "variables" in self.manifest and self.manifest["variables"][variable]["is_rain"]
+        return bool(self.manifest.variables) and self.manifest.variables[variable].is_rain
 
     @property
     def sample_bytes(self) -> int:
-        return 4 * int(
-            (1 + self.days_before) * np.prod(self.manifest["shape"]) + np.prod(self.manifest.get("target_shape", ()))
-        )
+        return 4 * int((1 + self.days_before) * np.prod(self.manifest.shape) + np.prod(self.manifest.target_shape))
 
     def scaling(self, variables: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each variable's mean and standard deviation over the training period; 1 for a constant one's."""
-        channels = [self.channels.index(name) for name in variables]
-        mean, std, low, high = (
-            np.array(self.manifest["statistics"][key])[channels] for key in ("mean", "std", "min", "max")
-        )
+        channels, found = [self.channels.index(name) for name in variables], self.manifest.statistics
+        mean, std, low, high = np.array([found.mean, found.std, found.min, found.max])[:, channels]
         return mean, np.where(low < high, std, 1)
 
     def standardise(self, x: np.ndarray, variables: list[str]) -> np.ndarray:

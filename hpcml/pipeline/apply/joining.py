@@ -16,6 +16,7 @@ from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.data.predictors.new_files import NewDays
 from hpcml.store.arrays import write_arrays
 from hpcml.tasks.common import monthly, new_inputs
+from hpcml.tasks.common.daily_task import DailyTask
 from hpcml.tasks.common.forecast import Forecast
 from hpcml.tasks.common.results import SCENARIO_MAPS, SCENARIO_MONTHLY, write_table
 from hpcml.tasks.common.trained import TrainedModels
@@ -43,7 +44,7 @@ def join(
     rows: list[tuple] = []
     for number, channel in enumerate(climate.channels):
         for statistic, values in {"mean": means, "outside": 100 * outside}.items():
-            key = (monthly.INPUTS, "ensemble", name, channel["name"], statistic)
+            key = (monthly.INPUTS, "ensemble", name, channel.name, statistic)
             rows += [(*key, *row) for row in monthly.by_month(months, values[:, number], np.ones(len(months)))]
     for model in trained.names:
         is_mapped = trained.schema.has_points and model == trained.names[0]
@@ -69,6 +70,7 @@ class _Gathered:
 
     def datasets(self, runs: list[Path], inputs: list[dict[str, np.ndarray]]) -> Iterator[xr.Dataset]:
         task, schema = self.trained.task, self.trained.schema
+        assert isinstance(task, DailyTask)
         as_dataset, start = task.writer(self.trained.stored, self.model), 0
         labelled = schema.constants.get("labelled", slice(None)) if schema.has_points else slice(None)
         length = sum(len(own["days"]) for own in inputs)

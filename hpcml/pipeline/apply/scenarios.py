@@ -1,7 +1,7 @@
-"""The units that apply a run to a scenario: sums for its adjustment, predictions in pieces of years, and their join."""
+"""Applying a run to a scenario: sums for its adjustment, predictions in chunks of years, and their join."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from hpcml.data.files import formats
 from hpcml.data.predictors.adjustment import LEAST_SHARED, Adjustment
 from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.data.predictors.new_files import NewDays, NewFiles
+from hpcml.data.shards.manifest import Manifest
 from hpcml.errors import DiskFullError, InputError, naming
 from hpcml.experiment import Experiment, periods
 from hpcml.models.table import SOURCE_GRID
@@ -27,7 +28,7 @@ from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
 from hpcml.store.inputs import InputFiles
 from hpcml.tasks.common import new_inputs
-from hpcml.tasks.common.results import StoredRun
+from hpcml.tasks.common.results import read_results
 from hpcml.tasks.common.trained import TrainedModels
 from hpcml.workers.worker import Seat
 
@@ -71,7 +72,7 @@ class ScenarioWork:
         return fingerprint(
             {key: value for key, value in settings.items() if value not in (None, {})}
             | {"reference": self.section.reference and periods.bounds(self.reference), "reader": READER}
-            | {"contents": self.inputs.contents, "run": products.results(self.plan.folder).read().get("predicts_by")}
+            | {"contents": self.inputs.contents, "run": read_results(self.plan.folder).predicts_by}
         )
 
     @property
@@ -79,7 +80,7 @@ class ScenarioWork:
         return self.folder / f".work-{fingerprint({self.fingerprint: [self.inputs.stamps, self.piece_count]})}"
 
     def is_done(self) -> bool:
-        if products.results(self.plan.folder).read().get("members") == {}:
+        if (results := read_results(self.plan.folder)) and not results.members:
             return True  # all have failed, and the report says so
         return self.product.is_current(self.fingerprint)
 
@@ -119,7 +120,7 @@ class ScenarioWork:
         is_needed = kind is not ClimateChunk or self.section.adjust != "none"
         return [kind(self, number) for number in range(self.piece_count * is_needed)]
 
-    def open(self, description: Mapping[str, Any], months: list[int]) -> NewDays:
+    def open(self, description: Manifest, months: list[int]) -> NewDays:
         """Makes every check that needs no values, so that it can also come before the training."""
         experiment = self.plan.experiment
         with naming(f"scenarios.{self.key}"):
@@ -141,7 +142,7 @@ class ScenarioWork:
 
     @cached_property
     def trained(self) -> TrainedModels:
-        return TrainedModels(StoredRun(self.plan.folder))
+        return TrainedModels(self.plan.stored_run(), self.plan.task)
 
     @cached_property
     def climate(self) -> TrainingClimate:

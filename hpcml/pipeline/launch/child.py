@@ -19,7 +19,7 @@ from hpcml.pipeline.members.member import Member, members_of
 from hpcml.pipeline.plan import Plan
 from hpcml.store import atomic
 from hpcml.store.claims import Holder
-from hpcml.training import gpu_sharing
+from hpcml.training import cards, gpu_sharing
 from hpcml.training.replicas import Replicas, connect
 from hpcml.workers import placement
 from hpcml.workers.placement import Resources
@@ -96,7 +96,7 @@ def _work(orders: Orders, seat_number: str | None) -> None:
     else:
         resources = orders.seats[int(seat_number)]
         if resources.gpu is not None:
-            placement.count_gpus()  # for its refusals, which need the torch that the parent has not loaded
+            cards.count_gpus()  # for its refusals, which need the torch that the parent has not loaded
         # Searching torch's million objects for cycles would add half a second to the start, and as much to the exit.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         orders.work.as_worker(Seat(Relay(), resources=resources))

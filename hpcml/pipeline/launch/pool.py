@@ -18,6 +18,7 @@ from hpcml.pipeline.launch.child import REFUSAL, Orders, Training, Work
 from hpcml.pipeline.members.member import Member
 from hpcml.pipeline.plan import Plan
 from hpcml.store.claims import Holder
+from hpcml.training import cards
 from hpcml.training.replicas import RANK_VARIABLES, uses_horovod
 from hpcml.workers import placement
 from hpcml.workers.placement import Resources
@@ -57,7 +58,7 @@ def _seats(plan: Plan, members: Sequence[Member], free: list[Member], progress: 
     networks = sum(member.model.row.is_network for member in free)
     wanted = {"all": len(free), "networks": networks, "shallow": len(free) - networks}
     kinds = {(member.model.name, member.part): member for member in members if member.model.row.is_network}.values()
-    largest = max((placement.megabytes(member.model, member.shards()) for member in kinds), default=0)
+    largest = max((cards.training_megabytes(member.model, member.shards()) for member in kinds), default=0)
     everyone = placement.pool([member.model for member in members], plan.experiment.train.workers, largest)
     seats = [seat for kind, most in wanted.items() for seat in [s for s in everyone if s.takes == kind][:most]]
     gpus = sum(seat.gpu is not None for seat in seats)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import pkgutil
 import platform
 from collections.abc import Callable
@@ -15,12 +14,15 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 import hpcml
+from hpcml.data.shards import blocks
 from hpcml.data.shards.reader import Shards
+from hpcml.errors import MemberError
 from hpcml.experiment.variants import Model
 from hpcml.pipeline.members import checkpoints
 from hpcml.pipeline.plan import Plan
 from hpcml.store.members import MemberFolder
-from hpcml.tasks.common.task import Arrays, DailyTask
+from hpcml.tasks.common.ensembles import member_seed
+from hpcml.tasks.common.task import Arrays
 from hpcml.workers.worker import Seat
 
 if TYPE_CHECKING:
@@ -33,11 +35,11 @@ Predict = Callable[[np.ndarray], Arrays]  # from a piece of rows of the shards, 
 
 _GPU_CACHE_SHARE = 0.4
 
-_latest_samples: dict[tuple, Samples] = {}
-
 
 @dataclass(frozen=True)
 class Assignment:
+    """What one member is to learn from."""
+
     plan: Plan
     model: Model
     name: str
@@ -46,7 +48,19 @@ class Assignment:
     training_rows: np.ndarray
     training_blocks: np.ndarray
     validation_rows: np.ndarray
+    fold: int | None
     seed: int
+
+    @classmethod
+    def of(
+        cls, plan: Plan, model: Model, name: str, files: MemberFolder, shards: Shards, number: int, fold: int | None
+    ) -> Assignment:
+        rows, row_blocks = shards.rows("train"), shards.blocks("train")
+        held = blocks.fold_of(row_blocks) == fold
+        if held.sum() < 2 and fold is not None:
+            raise MemberError(f"fold {fold} has {held.sum()} days. Give a longer training period.")
+        seed = member_seed(plan.experiment.train.seed, number)
+        return cls(plan, model, name, files, shards, rows[~held], row_blocks[~held], rows[held], fold, seed)
 
 
 @dataclass(frozen=True)
@@ -80,9 +94,9 @@ def restored(assignment: Assignment, arrays: Arrays, seat: Seat) -> Predict:
     libraries = _libraries_of(model)
 
     def predict(wanted: np.ndarray) -> Arrays:
-        assert isinstance(task, DailyTask)
+        x = shards.read(wanted, model.variables)
         with libraries.limit(limits=1):
-            return {"mean": task.predict_shallow(model, shards, arrays, shards.read(wanted, model.variables))}
+            return task.predict_shallow(model, shards, arrays, x, shards.days[wanted], assignment.seed)
 
     return predict
 
@@ -95,11 +109,17 @@ def _libraries_of(model: Model) -> ThreadpoolController:
 def network(assignment: Assignment, seat: Seat) -> Fit:
     import torch
 
+    from hpcml.training import fast
+
     training = set_up(assignment, seat)
     trainer = training.trainer
     card = {"gpu": torch.cuda.get_device_name(trainer.device)} if trainer.device.type == "cuda" else {}
     libraries = ["torch", "horovod"] if seat.replicas.backend == "horovod" else ["torch"]
-    attempt = _attempt(seat, *libraries, threads=seat.resources.threads, precision=trainer.precision, **card)
+    how = {
+        "precision": trainer.precision,
+        "layers": "fast" if fast.layers_for(trainer.device, trainer.precision) else "stock",
+    }
+    attempt = _attempt(seat, *libraries, threads=seat.resources.threads, **how, **card)
     every = assignment.plan.experiment.train.checkpoint_seconds
     attempts, earlier = checkpoints.train(training, assignment.name, assignment.files.checkpoint, every, attempt, seat)
 
@@ -125,37 +145,38 @@ def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
     import torch
 
     from hpcml.training import devices
+    from hpcml.training.objective import objective_for
     from hpcml.training.supervised import SupervisedTraining
 
     plan, model, rows, seed = assignment.plan, assignment.model, assignment.training_rows, assignment.seed
     device = devices.open_device(seat.resources.gpu, seat.resources.threads)
     precision = devices.precision_for(plan.experiment.train.precision, devices.capability(device))
     torch.manual_seed(seed)
-    objective = plan.task.objective(model, assignment.shards, seed)
+    objective = objective_for(model, assignment.shards, seed)
     chosen = objective.adapt(assignment.shards, rows)
     devices.prepare(objective.network, device, precision, seat.replicas)
-    samples = _samples(assignment, device, seat.resources.cache_bytes)
+    samples = _samples(assignment, device, seat)
     training = SupervisedTraining(objective, samples, chosen, assignment.validation_rows, seat.replicas, precision)
     # A graph would freeze whatever a user's code decides in Python.
     training.trainer.uses_graphs &= not model.own_code
     return training
 
 
-def _samples(assignment: Assignment, device: torch.device, cache_bytes: int) -> Samples:
+def _samples(assignment: Assignment, device: torch.device, seat: Seat) -> Samples:
     """A worker keeps its latest samples, since its next member mostly needs the same."""
     import torch
 
     from hpcml.training.samples import Samples
 
-    model, shards = assignment.model, assignment.shards
+    model, shards, cache_bytes = assignment.model, assignment.shards, seat.resources.cache_bytes
     if device.type == "cuda":
         cache_bytes = int(_GPU_CACHE_SHARE * torch.cuda.get_device_properties(device).total_memory)
     scale = model.settings.get("input_scale", 1.0)
-    key = (shards.folder, shards.manifest["fingerprint"], tuple(model.variables), scale, device, cache_bytes)
-    if key not in _latest_samples:
-        _latest_samples.clear()
-        _latest_samples[key] = Samples(shards, model.variables, scale, device, cache_bytes)
-    return _latest_samples[key]
+    key = (shards.folder, shards.manifest.fingerprint, tuple(model.variables), scale, device, cache_bytes)
+    if key not in seat.samples:
+        seat.samples.clear()
+        seat.samples[key] = Samples(shards, model.variables, scale, device, cache_bytes)
+    return seat.samples[key]
 
 
 def _attempt(seat: Seat, *libraries: str, **details: Any) -> dict[str, Any]:
@@ -170,7 +191,6 @@ def _attempt(seat: Seat, *libraries: str, **details: Any) -> dict[str, Any]:
     }
 
 
-@functools.cache
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

@@ -1,23 +1,24 @@
-"""The unit that trains one member of an ensemble."""
+"""The work item that trains one member of an ensemble."""
 
+import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from hpcml import faults, stopping
-from hpcml.data.shards import blocks
-from hpcml.data.shards.files import fingerprints_of
+from hpcml.data.shards import blocks, digests
+from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.reader import Shards
 from hpcml.errors import DiskFullError, InputError, MemberError, Stopped
 from hpcml.experiment.variants import Model
-from hpcml.pipeline.members import member_recipes, outputs
+from hpcml.pipeline.members import fitting, member_recipes, outputs
+from hpcml.pipeline.members.fitting import Assignment
 from hpcml.pipeline.plan import Plan, stored_manifest
 from hpcml.store import atomic, fresh, removing
+from hpcml.store.arrays import read_arrays
 from hpcml.store.fingerprints import Recipe, fingerprint
 from hpcml.store.versions import FORMAT_VERSION
-from hpcml.tasks.ladder.data.shards import StepShards
 from hpcml.workers.progress import duration
 from hpcml.workers.worker import Seat
 
@@ -31,7 +32,7 @@ def effort(model: Model) -> float:
 
 def members_of(plan: Plan) -> list["Member"]:
     """The longest first, so that no core is left alone with one at the end."""
-    models = sorted(plan.experiment.trained_models, key=effort, reverse=True)
+    models = sorted(plan.models.values(), key=effort, reverse=True)
     numbers, parts = range(plan.experiment.train.members), plan.experiment.parts
     return [Member(plan, model, number, part) for model in models for part in parts for number in numbers]
 
@@ -54,7 +55,6 @@ class Member:
     """
 
     def __init__(self, plan: Plan, model: Model, number: int, part: str) -> None:
-        model = plan.with_digests(model)
         self.plan, self.model, self.number, self.part = plan, model, number, part
         self.name = member_name(model.name, number, part)
         self.files = plan.folder.member(model.name, number, part)
@@ -67,7 +67,7 @@ class Member:
         return {
             "format": FORMAT_VERSION,
             "data": self.plan.data_fingerprint,
-            "training": member_recipes.training_digest(self._manifest(), self.model.variables),
+            "training": digests.of_split(self._manifest(), "train", self.model.variables),
             **self.settings,
             "chosen": member_recipes.chosen_among(self.settings, self.model.row.defaults),
         }
@@ -75,20 +75,24 @@ class Member:
     def stored_recipe(self) -> Recipe:
         """Where that is lost, the fingerprint in the provenance can still show that it was today's."""
         if not (stored := self.files.read_recipe()) and (provenance := self.files.read_provenance()):
-            for data in fingerprints_of(stored_manifest(self.plan.folder)):
+            for data in stored_manifest(self.plan.folder).fingerprints:
                 first_form = {"format": FORMAT_VERSION, "data": data, **self.settings}
                 stored = first_form if fingerprint(first_form) == provenance.get("fingerprint") else stored
         return stored
 
     def shards(self) -> Shards:
-        shards = self.plan.shards(self.model.row.resolution)
-        return StepShards(shards.folder, self.part, self.fold) if self.part else shards
+        return self.plan.task.shards_for(self.plan.shards(self.model.row.resolution), self.part, self.fold)
+
+    def assignment(self) -> Assignment:
+        return Assignment.of(self.plan, self.model, self.name, self.files, self.shards(), self.number, self.fold)
 
     def is_settled(self) -> bool:
         return self.is_done() or self.failure() is not None
 
     def is_done(self) -> bool:
-        has_records = atomic.read_json(self.files.provenance) and atomic.read_json(self.files.recipe)
+        has_records = (
+            atomic.read_json(self.files.provenance) and atomic.read_json(self.files.recipe) == self.stored_recipe()
+        )
         return bool(has_records) and self.has_weights() and self.has_predictions()
 
     def has_weights(self) -> bool:
@@ -98,14 +102,14 @@ class Member:
     def has_predictions(self) -> bool:
         recipe, ledger, manifest = self.stored_recipe(), self.files.read_ledger(), self.plan.manifest
         made_for = ledger if "training" in recipe or "checksums" in ledger else recipe
-        is_current = made_for.get("data") in (self.plan.data_fingerprint, *fingerprints_of(manifest)) or (
-            "digests" in manifest and ledger.get("samples") == self.predicted()["samples"]
+        is_current = made_for.get("data") in (self.plan.data_fingerprint, *manifest.fingerprints) or (
+            manifest.digests is not None and ledger.get("samples") == self.predicted()["samples"]
         )
         return is_current and self.files.is_whole(self.files.predictions)
 
     def predicted(self) -> dict[str, str]:
         """What its ledger says of the samples that its predictions are for."""
-        samples = member_recipes.prediction_digest(self._manifest(), self.model.variables)
+        samples = digests.of_predicted(self._manifest(), self.model.variables)
         return {"data": self.plan.data_fingerprint, "samples": samples}
 
     def damage(self) -> str | None:
@@ -120,25 +124,25 @@ class Member:
         cause = atomic.read_json(self.files.failure).get("cause")
         return cause if cause and not self.changes() else None
 
-    def changes(self, manifest: Mapping[str, Any] | None = None) -> list[str]:
-        """How it differs from the member in its folder, as far as a `manifest`, by default its job's, can tell."""
+    def changes(self, manifest: Manifest | None = None) -> list[str]:
+        """How it differs from the member in its folder, as far as a `manifest`, by default its plan's, can tell."""
         if not (stored := self.stored_recipe()):
             return ["the record of its settings is lost"]
         if changed := member_recipes.setting_changes(stored, self.settings, self.model):
             return changed
         if stored.get("data") == self.plan.data_fingerprint or not (manifest := manifest or self.plan.manifest):
             return []
-        if "training" in stored and "digests" in manifest:
-            is_same = stored["training"] == member_recipes.training_digest(manifest, self.model.variables)
+        if "training" in stored and manifest.digests is not None:
+            is_same = stored["training"] == digests.of_split(manifest, "train", self.model.variables)
         else:
-            is_same = stored.get("data") in fingerprints_of(manifest)
+            is_same = stored.get("data") in manifest.fingerprints
         return [] if is_same else [OTHER_VALUES]
 
-    def stale_changes(self, manifest: Mapping[str, Any] | None = None) -> list[str]:
+    def stale_changes(self, manifest: Manifest | None = None) -> list[str]:
         """The same, where there is work to lose."""
         return self.changes(manifest) if self.files.has_work() else []
 
-    def is_protected(self, manifest: Mapping[str, Any] | None = None) -> bool:
+    def is_protected(self, manifest: Manifest | None = None) -> bool:
         """Whether its work is stale, and the user has not agreed to lose it."""
         changed = self.stale_changes(manifest)
         return bool(changed) and not self.plan.may_replace(self.name, changed == [OTHER_VALUES])
@@ -175,7 +179,7 @@ class Member:
         try:
             # A network stops between two steps, where it can save.
             with nullcontext() if self.model.row.is_network else stopping.interruptible():
-                (outputs.mend if is_trained else outputs.make)(self, seat)
+                (self._mend if is_trained else self._make)(seat)
         except DiskFullError:
             raise
         except MemberError as error:
@@ -200,7 +204,32 @@ class Member:
         if replicas.is_leader and not fresh.exists(self.files.checkpoint):
             self.remove(self.files.progress)
 
-    def _manifest(self) -> dict[str, Any]:
+    def _make(self, seat: Seat) -> None:
+        started, assignment, files = time.monotonic(), self.assignment(), self.files
+        if problem := self.plan.task.check_learnable(assignment.shards.tally(assignment.training_rows)):
+            raise MemberError(f"outside its validation fold, {problem}.")
+        fit = (fitting.network if self.model.row.is_network else fitting.shallow)(assignment, seat)
+        outputs.write_predictions(assignment, fit.predict, seat)
+        if seat.replicas.is_leader:
+            written, recipe = outputs.write_fit(files, fit), self.recipe()
+            provenance = outputs.provenance(assignment, fit, recipe, time.monotonic() - started)
+            files.finish(recipe, provenance, self.predicted(), files.predictions, *written)
+            self.remove(files.checkpoint)
+            seat.progress.finish(self.name, f"{fit.summary} in {time.monotonic() - started:.1f} s")
+
+    def _mend(self, seat: Seat) -> None:
+        """Make what a member with whole weights lacks, without training it."""
+        files = self.files
+        if is_predicted := not seat.replicas.on_leader(self.has_predictions):
+            assignment = self.assignment()
+            outputs.write_predictions(assignment, fitting.restored(assignment, read_arrays(files.weights), seat), seat)
+        if seat.replicas.is_leader:
+            recipe = self.stored_recipe() | {"training": self.recipe()["training"]}
+            files.finish(recipe, files.read_provenance(), self.predicted(), *[files.predictions] * is_predicted)
+            self.remove(files.checkpoint, files.failure)
+            seat.progress.finish(self.name, "predicted anew from its weights" if is_predicted else "records restored")
+
+    def _manifest(self) -> Manifest:
         return self.plan.manifest or self.shards().manifest
 
     def _prepare_folder(self, seat: Seat) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hpcml.data.shards import digests
 from hpcml.experiment import Experiment, own_code
 from hpcml.experiment.defaults import KeptDefaults, is_same
 from hpcml.experiment.variants import Model
@@ -17,8 +16,8 @@ _NO_SETTINGS = ("format", "data", "training", "chosen")
 def settings_of(experiment: Experiment, model: Model, number: int) -> Recipe:
     train = experiment.train
     precision = {"precision": train.precision} if model.row.is_network else {}
-    own = {"base": model.base, "variables": model.variables, "seed": train.seed, "member": number}
-    return as_stored(own | {"validation": train.validation} | precision | model.settings)
+    common = {"base": model.base, "variables": model.variables, "seed": train.seed, "member": number}
+    return as_stored(common | {"validation": train.validation} | precision | model.settings)
 
 
 def chosen_among(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
@@ -32,15 +31,6 @@ def setting_changes(stored: Recipe, settings: Recipe, model: Model) -> list[str]
     chosen = {*chosen_among(settings, model.row.defaults), *_chosen_in(stored, model.row.defaults)}
     keys = (stored.keys() & settings.keys() | chosen) - set(_NO_SETTINGS)
     return changes(*({key: _meaning(recipe.get(key)) for key in keys} for recipe in (stored, settings)))
-
-
-def training_digest(manifest: Mapping[str, Any], variables: list[str]) -> str:
-    return digests.of_split(manifest, "train", variables)
-
-
-def prediction_digest(manifest: Mapping[str, Any], variables: list[str]) -> str:
-    """A member's predictions are for the test days, and number their rows as the shards do."""
-    return digests.of_split(manifest, "test", variables) + manifest["digests"]["rows"]
 
 
 def with_kept_defaults(experiment: Experiment, folder: RunFolder) -> Experiment:

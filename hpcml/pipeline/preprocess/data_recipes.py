@@ -5,6 +5,7 @@ from dataclasses import astuple
 from typing import Any
 
 from hpcml.data import days
+from hpcml.data.shards.manifest import Manifest
 from hpcml.experiment import Experiment, periods
 from hpcml.experiment.conditions import Condition
 from hpcml.store.fingerprints import Recipe, as_stored, changes
@@ -14,30 +15,30 @@ from hpcml.store.versions import FORMAT_VERSION
 READER = 2  # raised when some files are read otherwise than before, so that stored shards are compared with them
 
 
-def recipe_of(experiment: Experiment, inputs: Mapping[str, InputFiles], manifest: Mapping[str, Any]) -> Recipe:
+def recipe_of(experiment: Experiment, inputs: Mapping[str, InputFiles], manifest: Manifest) -> Recipe:
     """Settings that mean the same as those of the stored `manifest` keep its spelling, and so its fingerprint."""
     contents = {f"{name} files' contents": files.contents for name, files in inputs.items()}
     return settings_of(experiment, manifest) | contents | {"format": FORMAT_VERSION, "reader": READER}
 
 
-def settings_of(experiment: Experiment, manifest: Mapping[str, Any]) -> Recipe:
+def settings_of(experiment: Experiment, manifest: Manifest) -> Recipe:
     if manifest and not setting_changes(experiment, manifest):
-        return _settings_in(manifest["recipe"])
+        return _settings_in(manifest.recipe)
     return as_stored(experiment.data_settings())
 
 
-def setting_changes(experiment: Experiment, manifest: Mapping[str, Any], only_training: bool = False) -> list[str]:
+def setting_changes(experiment: Experiment, manifest: Manifest, only_training: bool = False) -> list[str]:
     """How the settings differ in meaning from those of stored shards. One that hpcml has gained does not count."""
-    old, new = _by_split(_settings_in(manifest["recipe"])), _by_split(as_stored(experiment.data_settings()))
+    old, new = _by_split(_settings_in(manifest.recipe)), _by_split(as_stored(experiment.data_settings()))
     defaults = experiment.section_defaults()
-    calendars = [
-        about["calendar"] for about in [manifest, *manifest.get("climates", {}).values()] if "calendar" in about
-    ]
+    # With a lead time, a day outside the season can still give the predictors.
+    calendars, months = manifest.calendars, list(range(1, 13)) if manifest.lead else experiment.predictors.months
     differing = [
         key
         for key in old | new
         if not (only_training and key.startswith("split") and key.endswith(".test"))
-        and _meaning(key, old.get(key, defaults.get(key)), calendars) != _meaning(key, new.get(key), calendars)
+        and _meaning(key, old.get(key, defaults.get(key)), calendars, months)
+        != _meaning(key, new.get(key), calendars, months)
     ]
     return changes({key: old.get(key) for key in differing}, {key: new.get(key) for key in differing})
 
@@ -59,9 +60,9 @@ def _by_split(settings: Recipe) -> Recipe:
     return others | {f"{key}.{name}": period for key, split in splits.items() for name, period in split.items()}
 
 
-def _meaning(key: str, value: Any, calendars: list[str]) -> Any:
+def _meaning(key: str, value: Any, calendars: list[str], months: list[int]) -> Any:
     if value and (key.startswith("split") or key == "target.coverage"):
-        return [days.within(periods.parse(value), calendar).tolist() for calendar in calendars]
+        return [days.in_months(days.within(periods.parse(value), c), months, c).tolist() for c in calendars]
     if value and key == "target.where":
         parsed = (astuple(Condition.parse(text)) for text in value)
         return {(name, symbol, against, " ".join((items or "").split())) for name, symbol, against, items in parsed}

@@ -1,18 +1,19 @@
 """What a scenario projects: changes against its reference period, and trends."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
+from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.data.shards import blocks
-from hpcml.experiment import periods
+from hpcml.experiment import Experiment, periods
 from hpcml.experiment.sections import Scenario
 from hpcml.store import products
 from hpcml.tasks.common import seasons
-from hpcml.tasks.common.ensembles import SCORE_COLUMNS
+from hpcml.tasks.common.ensembles import REFERENCES, SCORE_COLUMNS
 from hpcml.tasks.common.monthly import INPUTS
 from hpcml.tasks.common.results import SCENARIO_MAPS, SCENARIO_MONTHLY, StoredRun, read_table
 from hpcml.verify import trends
@@ -116,3 +117,13 @@ class ScenarioChanges:
         means = self.annual[self.annual.statistic == "mean"]
         for key, own in means.groupby(["model", "member", "variable"], sort=False):
             yield (self.name, *key), own.set_index("year").value
+
+
+def season_of(stored: StoredRun, experiment: Experiment) -> list[int]:
+    """The months that annual values are means of."""
+    return experiment.report.months or TrainingClimate(stored.schema).whole_months
+
+
+def changes_of(stored: StoredRun, experiment: Experiment, failed: Collection[str]) -> list[ScenarioChanges]:
+    names = [name for name in experiment.scenarios if name not in failed and set(stored.models) - set(REFERENCES)]
+    return [ScenarioChanges(stored, name, experiment.scenarios[name], season_of(stored, experiment)) for name in names]

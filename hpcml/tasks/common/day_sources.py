@@ -1,29 +1,27 @@
-"""The unit that makes the shards of a task whose samples are days."""
+"""Making the shards of a task whose samples are days."""
+
+from __future__ import annotations
 
 import math
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from hpcml.chunks import cut
 from hpcml.data import days
 from hpcml.data.predictors.source import PredictorSource
 from hpcml.data.shards import blocks, hdf5, moments, schema
-from hpcml.data.shards.files import ShardFiles
+from hpcml.data.shards.manifest import Manifest, Part, SplitSummary, Statistics
 from hpcml.data.shards.tally import Tally
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, periods
-from hpcml.models.table import SOURCE_GRID
-from hpcml.pipeline.members.member import members_of
-from hpcml.pipeline.preprocess.sharding import MOST_BYTES_A_PART, SPLITS, Preprocess
 from hpcml.store import atomic
 from hpcml.store.arrays import read_arrays, write_arrays
-from hpcml.tasks import DAILY_TASKS
-from hpcml.tasks.common.task import Arrays, Extras
-from hpcml.workers.worker import Seat
+from hpcml.tasks.common.sources import MOST_BYTES_A_PART, SPLITS, ShardWriter, Sources
+from hpcml.tasks.common.task import Arrays, Task
 
 MOST_DAYS_A_PART = 128
 FEWEST_TRAINING_DAYS = 4 * blocks.FOLDS
@@ -35,131 +33,121 @@ NO_HISTORY = "the days before are missing"
 INCOMPLETE = "predictors incomplete or invalid"
 
 
-class Sources:
-    def __init__(self, experiment: Experiment, predictor_paths: list[Path], target_paths: list[Path]) -> None:
-        self.predictors = PredictorSource(predictor_paths, experiment.predictors)
-        self.target = DAILY_TASKS[experiment.task].open_target(experiment, target_paths, self.predictors)
+class Extras(NamedTuple):
+    """What the shards keep of a target beside its values."""
+
+    constants: Arrays
+    coordinates: xr.Dataset | None = None
 
 
-class Part(NamedTuple):
+class TargetSource:
+    description: str
+    shape: tuple[int, ...] = ()  # of one day
+    manifest = Manifest()  # what it adds to that of the shards
+
+    def read(self, days: np.ndarray) -> np.ndarray:
+        """The target of each of rising `days`, with NaN where there is no record."""
+        raise NotImplementedError
+
+    def summarise(self, y: Tally) -> str:
+        return f"{int(y.total)} events"
+
+    def extras(self, training: Tally) -> Extras:
+        """Refuses a target that does not go with the predictors."""
+        return Extras({})
+
+
+class _Stretch(NamedTuple):
+    """The days that one part is meant to hold."""
+
     number: int
     split: str
     days: np.ndarray
 
 
-class PreprocessDays(Preprocess[Sources]):
-    @staticmethod
-    def open(experiment: Experiment, paths: dict[str, list[Path]]) -> Sources:
-        return Sources(experiment, paths["predictor"], paths["target"])
+class DaySources(Sources):
+    def __init__(self, experiment: Experiment, task: Task, predictors: PredictorSource, target: TargetSource) -> None:
+        self.experiment, self.task, self.predictors, self.target = experiment, task, predictors, target
 
-    def check_model_sizes(self) -> None:
-        plan = self.plan
-        models = {member.model.name: member.model for member in members_of(plan) if not member.files.has_work()}
-        if self.sources:
-            shape, target = self.sources.predictors.shape, self.sources.target
-            DAILY_TASKS[plan.experiment.task].check_sizes(
-                list(models.values()), shape, target.shape, partial(self._count_points, self.sources)
-            )
-        elif files := ShardFiles(plan.folder, SOURCE_GRID).manifest:
-            stored = schema.Schema(files, plan.folder.shards(SOURCE_GRID))
-            DAILY_TASKS[plan.experiment.task].check_sizes(
-                list(models.values()), files["shape"], files.get("target_shape", ()), lambda: len(stored.points)
-            )
+    def describe(self) -> Manifest:
+        return self.predictors.describe().changed(target=self.target.description, **self.target.manifest.given())
 
-    def _count_points(self, sources: Sources) -> int:
-        """Those with a value on a few of the training days, so no more than models will predict."""
-        training = np.concatenate([part.days for part in self._divide(sources)[0] if part.split == "train"])
-        y = sources.target.read(np.unique(training[np.linspace(0, len(training) - 1, _DAYS_SAMPLED).astype(int)]))
+    def count_points(self) -> int:
+        training = np.concatenate([stretch.days for stretch in self._divide()[0] if stretch.split == "train"])
+        y = self.target.read(np.unique(training[np.linspace(0, len(training) - 1, _DAYS_SAMPLED).astype(int)]))
         return int((~np.isnan(y)).any(axis=(0, 1)).sum())
 
-    def _from_sources(self, staging: Path, seat: Seat) -> dict[str, Any]:
-        plan = self.plan
-        sources = seat.replicas.on_leader(self._open_sources)
-        parts, absent = self._divide(sources)
-        lead, count = plan.experiment.target.lead_days, sum(len(part.days) for part in parts)
-        seat.replicas.on_leader(lambda: self._check_disk(staging, count * self._bytes_a_day(sources)))
+    def write(self, writer: ShardWriter) -> Manifest:
+        stretches, absent = self._divide()
+        lead, count = self.experiment.target.lead_days, sum(len(stretch.days) for stretch in stretches)
+        writer.check_disk(count * self._bytes_a_day())
 
-        def look(part: Part) -> np.ndarray:
-            y = sources.target.read(part.days)
-            earlier = {"earlier": sources.target.read(part.days - lead)} if lead else {}
+        def targets_path(stretch: _Stretch) -> Path:
+            return writer.folder / f"targets-{stretch.number}.safetensors"
+
+        def read_target(stretch: _Stretch) -> np.ndarray:
+            y = self.target.read(stretch.days)
+            earlier = {"earlier": self.target.read(stretch.days - lead)} if lead else {}
             has_record = ~np.isnan(y).reshape(len(y), -1).all(axis=1)
             targets = {name: values[has_record].astype("f4") for name, values in {"y": y, **earlier}.items()}
-            write_arrays(_targets_path(staging, part), targets)
+            write_arrays(targets_path(stretch), targets)
             return has_record
 
-        def write(part: Part) -> dict[str, Any]:
-            wanted = part.days[recorded[part.number]]
-            return self._part(
-                part.number,
-                staging,
-                lambda path: _write_part(path, sources.predictors, wanted, lead, _read_targets(staging, part)),
+        def write(stretch: _Stretch) -> dict[str, Any]:
+            wanted, targets = stretch.days[recorded[stretch.number]], targets_path(stretch)
+            return writer.part(
+                stretch.number, lambda path: _write_part(path, self.predictors, wanted, lead, read_arrays(targets))
             )
 
         def tally(split: str, usable: list[np.ndarray]) -> Tally:
-            own = (part for part in parts if part.split == split)
-            return Tally(_read_targets(staging, p)["y"][usable[p.number][recorded[p.number]]] for p in own)
+            of_split = (stretch for stretch in stretches if stretch.split == split)
+            return Tally(read_arrays(targets_path(s))["y"][usable[s.number][recorded[s.number]]] for s in of_split)
 
         def check(usable: list[np.ndarray], gaps: Counter[str] | None = None) -> tuple[dict[str, Tally], Extras]:
             tallies = {split: tally(split, usable) for split in SPLITS}
-            self._check(sources, tallies, gaps)
-            return tallies, sources.target.extras(tallies["train"])
+            self._check(tallies, gaps)
+            return tallies, self.target.extras(tallies["train"])
 
-        recorded = self._spread(seat, parts, look, 4 * count * math.prod(sources.target.shape))
-        seat.replicas.on_leader(lambda: check(recorded))  # before the predictors, which can take hours to read
-        described = sources.predictors.describe()  # here, so that the forks need not each find the missing cells
-        summaries = self._spread(seat, parts, write, count * sources.predictors.bytes_read_a_day)
-        kept = [np.isin(part.days, summary["days"]) for part, summary in zip(parts, summaries, strict=True)]
+        recorded = writer.spread(stretches, read_target, 4 * count * math.prod(self.target.shape))
+        writer.on_leader(lambda: check(recorded))  # before the predictors, which can take hours to read
+        manifest = self.describe()  # here, so that the forks need not each find the missing cells
+        summaries = writer.spread(stretches, write, count * self.predictors.bytes_read_a_day)
+        kept = [np.isin(s.days, summary["days"]) for s, summary in zip(stretches, summaries, strict=True)]
         gaps = sum((Counter(summary["gaps"]) for summary in summaries), Counter[str]())
-        before = schema.days_before(sources.target.manifest, sources.predictors.steps)
-        used = _with_history(parts, kept, before)
-        tallies, extras = seat.replicas.on_leader(lambda: check(used, gaps))
-        seat.replicas.on_leader(lambda: _write_extras(staging, sources.predictors, extras))
+        used = _with_history(stretches, kept, manifest.days_before)
+        tallies, extras = writer.on_leader(lambda: check(used, gaps))
+        writer.on_leader(lambda: _write_extras(writer.folder, self.predictors, extras))
 
-        account = {}
-        for split in SPLITS:
-            own = [part.number for part in parts if part.split == split]
-            y = tallies[split]
-            unrecorded = sum(int((~recorded[n]).sum()) for n in own)
-            incomplete = sum(int((recorded[n] & ~kept[n]).sum()) for n in own)
+        splits = {}
+        for split, y in tallies.items():
+            numbers = [stretch.number for stretch in stretches if stretch.split == split]
+            unrecorded = sum(int((~recorded[n]).sum()) for n in numbers)
+            incomplete = sum(int((recorded[n] & ~kept[n]).sum()) for n in numbers)
             left_out = {NOT_IN_FILES: absent[split], NO_RECORD: unrecorded, INCOMPLETE: incomplete}
-            left_out |= {NO_HISTORY: sum(int((kept[n] & ~used[n]).sum()) for n in own)} if before else {}
-            account[split] = {
-                "samples": y.days,
-                "target": DAILY_TASKS[plan.experiment.task].summarise(y),
-                "left_out": left_out,
-            }
+            if manifest.days_before:
+                left_out[NO_HISTORY] = sum(int((kept[n] & ~used[n]).sum()) for n in numbers)
+            splits[split] = SplitSummary(samples=y.days, target=self.target.summarise(y), left_out=left_out)
             reasons = "".join(f"; {count} left out: {reason}" for reason, count in left_out.items() if count)
-            seat.progress.note(f"{split}: {y.days} days, {account[split]['target']}{reasons}")
-        mended = sum((Counter(summary.get("filled")) for summary in summaries), Counter[str]())
-        notes = sources.predictors.notes(mended)
-        for note in [sources.target.description, *notes]:
-            seat.progress.note(note)
+            writer.note(f"{split}: {y.days} days, {splits[split].target}{reasons}")
+        notes = self.predictors.notes(sum((Counter(summary.get("filled")) for summary in summaries), Counter[str]()))
+        for note in [self.target.description, *notes]:
+            writer.note(note)
 
-        filled = [part for part in parts if kept[part.number].any()]
-        return {
-            "shape": sources.predictors.shape,
-            **described,
-            "target": sources.target.description,
-            **sources.target.manifest,
-            "splits": account,
-            "notes": notes,
-            "statistics": moments.merge([summaries[p.number]["moments"] for p in filled if p.split == "train"]),
-            "parts": [
-                {"file": hdf5.part_name(p.number), "split": p.split, "samples": int(kept[p.number].sum())}
-                for p in filled
-            ],
-        }
+        filled = [stretch for stretch in stretches if kept[stretch.number].any()]
+        statistics = moments.merge([summaries[s.number]["moments"] for s in filled if s.split == "train"])
+        parts = [Part(file=hdf5.part_name(s.number), split=s.split, samples=int(kept[s.number].sum())) for s in filled]
+        return manifest.changed(splits=splits, notes=notes, statistics=Statistics(**statistics), parts=parts)
 
-    def _bytes_a_day(self, sources: Sources) -> int:
+    def _bytes_a_day(self) -> int:
         """In the shards of all resolutions. The targets are kept once more until the shards are whole."""
-        shape, copies = sources.predictors.shape, 4 if self.plan.experiment.target.lead_days else 2
-        resized = sum(shape[0] * int(size) ** 2 for size in self.resolutions[1:])
-        return 4 * (math.prod(shape) + resized + copies * math.prod(sources.target.shape))
+        shape, copies = self.predictors.shape, 4 if self.experiment.target.lead_days else 2
+        resized = sum(shape[0] * int(size) ** 2 for size in self.experiment.resolutions[1:])
+        return 4 * (math.prod(shape) + resized + copies * math.prod(self.target.shape))
 
-    def _divide(self, sources: Sources) -> tuple[list[Part], dict[str, int]]:
-        """Parts in the order of time, each within one split; and how many days of each split the files lack."""
-        experiment, predictors = self.plan.experiment, sources.predictors
-        lead, day_bytes = experiment.target.lead_days, 4 * (np.prod(predictors.shape) + np.prod(sources.target.shape))
+    def _divide(self) -> tuple[list[_Stretch], dict[str, int]]:
+        """Stretches in the order of time, each within one split; and how many days of each split the files lack."""
+        experiment, predictors = self.experiment, self.predictors
+        lead, day_bytes = experiment.target.lead_days, 4 * (np.prod(predictors.shape) + np.prod(self.target.shape))
         length = int(np.clip(MOST_BYTES_A_PART // day_bytes, 1, MOST_DAYS_A_PART))
         wanted = {}
         for split in SPLITS:
@@ -176,14 +164,14 @@ class PreprocessDays(Preprocess[Sources]):
             if not len(present):
                 raise InputError(f"{self._period(split)} has no day in the predictor files: {predictors.spans()}.")
             interruptions = np.flatnonzero(np.diff(np.searchsorted(wanted[other], present))) + 1
-            for stretch in np.split(present, interruptions):
-                pieces += [(split, piece) for piece in cut(stretch, length)]
+            for unbroken in np.split(present, interruptions):
+                pieces += [(split, piece) for piece in cut(unbroken, length)]
         pieces.sort(key=lambda piece: piece[1][0])
-        return [Part(number, *piece) for number, piece in enumerate(pieces)], absent
+        return [_Stretch(number, *piece) for number, piece in enumerate(pieces)], absent
 
-    def _check(self, sources: Sources, tallies: dict[str, Tally], gaps: Counter[str] | None) -> None:
+    def _check(self, tallies: dict[str, Tally], gaps: Counter[str] | None) -> None:
         """Refuse a split that is empty, or that nothing can be learned from."""
-        hint = f"Target: {sources.target.description}."
+        hint = f"Target: {self.target.description}."
         if gaps:
             counts = ", ".join(f"'{name}' on {count} days" for name, count in gaps.items())
             hint = f"Steps or cells are missing or invalid for {counts}, and a day needs them all. {hint}"
@@ -191,29 +179,21 @@ class PreprocessDays(Preprocess[Sources]):
             y = tallies[split]
             if y.days < fewest:
                 raise InputError(f"{self._period(split)} has {y.days} usable days and needs {fewest}. {hint}")
-            if split == "train" and (problem := self.plan.task.check_learnable(y)):
+            if split == "train" and (problem := self.task.check_learnable(y)):
                 raise InputError(f"in {self._period(split)}, {problem}. {hint}")
 
     def _period(self, split: str) -> str:
-        experiment = self.plan.experiment
-        months = "" if len(experiment.predictors.months) == 12 else f", months {experiment.predictors.months}"
-        return f"split.{split} ({periods.describe(getattr(experiment.split, split))}{months})"
+        months = self.experiment.predictors.months
+        chosen = "" if len(months) == 12 else f", months {months}"
+        return f"split.{split} ({periods.describe(getattr(self.experiment.split, split))}{chosen})"
 
 
-def _with_history(parts: list[Part], kept: list[np.ndarray], before: int) -> list[np.ndarray]:
+def _with_history(stretches: list[_Stretch], kept: list[np.ndarray], before: int) -> list[np.ndarray]:
     whole = {}
     for split in SPLITS:
-        own = np.concatenate([part.days[kept[part.number]] for part in parts if part.split == split])
-        whole[split] = own[schema.has_history(own, before)]
-    return [np.isin(part.days, whole[part.split]) for part in parts]
-
-
-def _targets_path(staging: Path, part: Part) -> Path:
-    return staging / f"targets-{part.number}.safetensors"
-
-
-def _read_targets(staging: Path, part: Part) -> Arrays:
-    return read_arrays(_targets_path(staging, part))
+        present = np.concatenate([s.days[kept[s.number]] for s in stretches if s.split == split])
+        whole[split] = present[schema.has_history(present, before)]
+    return [np.isin(stretch.days, whole[stretch.split]) for stretch in stretches]
 
 
 def _write_extras(staging: Path, predictors: PredictorSource, extras: Extras) -> None:
@@ -234,7 +214,7 @@ def _write_part(path: Path, predictors: PredictorSource, wanted: np.ndarray, lea
     summary = {
         "days": wanted[keep].tolist(),
         "gaps": dict(zip(predictors.names, has_gap.sum(axis=0).tolist(), strict=True)),
-        "filled": {name: int(own[keep].sum()) for name, own in filled.items()},
+        "filled": {name: int(was_filled[keep].sum()) for name, was_filled in filled.items()},
         "moments": moments.of(x) if len(x) else None,
     }
     hdf5.write_part(path, [x], predictors.shape, {name: y[keep] for name, y in targets.items()}, wanted[keep], summary)

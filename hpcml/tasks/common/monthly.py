@@ -24,7 +24,7 @@ class DailySums:
     """Of one ensemble or member. It takes its values in any pieces of days or points."""
 
     def __init__(self, days: int, variables: list[str], schema: Schema) -> None:
-        self.variables, self.is_ordered = variables, schema.manifest.get("ordered", False)
+        self.variables, self.is_ordered = variables, schema.manifest.ordered
         self.totals, self.counts, self.known = np.zeros((3, days, len(variables)))
         self.broken, self.breakable = np.zeros((2, days))
 

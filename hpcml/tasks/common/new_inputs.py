@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from hpcml.data.predictors.adjustment import Adjustment, Sums, monthly_sums
+from hpcml.data.predictors.adjustment import LEAST_SHARED, Adjustment, Sums, monthly_sums
 from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.data.predictors.likeness import Likeness
 from hpcml.data.predictors.new_files import NewDays
@@ -26,6 +27,22 @@ class Inputs:
 
 def sums_of_year(source: NewDays, year: int) -> Sums:
     return monthly_sums((months, x) for _, months, x, _ in source.of_year(year))
+
+
+def adjustment_to_training(method: str, source: NewDays, climate: TrainingClimate) -> Adjustment | None:
+    """The adjustment whose reference period is the training period."""
+    if method == "none":
+        return None
+    reference = climate.stored["reference"]
+    if np.isin(reference, source.months).mean() < LEAST_SHARED:
+        raise InputError(
+            f"an adjustment compares the files with the training period, {reference[0] // 100} to "
+            f"{reference[-1] // 100}, so they must cover it: {source.source.spans()}. Add the historical run."
+        )
+    observed = {name: climate.stored[name] for name in ("count", "total", "squares")}
+    return Adjustment(
+        method, observed, reference, partial(sums_of_year, source), source.years, climate.is_never_negative
+    )
 
 
 def inputs_of(
@@ -77,6 +94,6 @@ def account(source: NewDays, climate: TrainingClimate, outside: list[np.ndarray]
     if len(shares) < len(source.days):
         notes.append(f"{len(source.days) - len(shares)} days are left out, since values are missing for {lacking}.")
     if shares.any():
-        listed = (f"{c['name']} {share:.2%}" for c, share in zip(climate.channels, shares.mean(axis=0), strict=True))
+        listed = (f"{c.name} {share:.2%}" for c, share in zip(climate.channels, shares.mean(axis=0), strict=True))
         notes.append(f"Inputs outside their cell's range in the training period: {', '.join(listed)}.")
     return notes

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module, resources
 from pathlib import Path
 from types import ModuleType
@@ -13,44 +13,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from safetensors import safe_open
 
+from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment
+from hpcml.experiment.sections import Reading
 from hpcml.experiment.variants import Model
+from hpcml.tasks.common.sources import Sources
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from hpcml.data.predictors.source import PredictorSource
-    from hpcml.tasks.common.forecast import Forecast
-    from hpcml.tasks.common.results import StoredRun
-    from hpcml.training.objective import Objective
+    from hpcml.tasks.common.results import Fitted, StoredRun
 
 Arrays = dict[str, np.ndarray]
-
-
-class Extras(NamedTuple):
-    """What the shards keep of a target beside its values."""
-
-    constants: Arrays
-    coordinates: xr.Dataset | None = None
-
-
-class TargetSource:
-    description: str
-    shape: tuple[int, ...] = ()  # of one day
-    manifest: Mapping[str, Any] = {}  # what it adds to that of the shards
-
-    def read(self, days: np.ndarray) -> np.ndarray:
-        """The target of each of rising `days`; NaN where there is no record."""
-        raise NotImplementedError
-
-    def extras(self, training: Tally) -> Extras:
-        """Refuses a target that does not go with the predictors."""
-        return Extras({})
 
 
 @dataclass(frozen=True)
@@ -62,12 +41,12 @@ class MemberOutput:
 
     path: Path
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.part(name, slice(None))
+
     def __contains__(self, name: str) -> bool:
         with safe_open(self.path, "numpy") as file:
             return name in file.keys()  # noqa: SIM118  it is no dict
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.part(name, slice(None))
 
     def part(self, name: str, *index: Any) -> np.ndarray:
         with safe_open(self.path, "numpy") as file:
@@ -82,11 +61,12 @@ class Evaluation:
     scores: pd.DataFrame
     # Each model's file in runs of days, the models in the order in which validation ranks them.
     predictions: Mapping[str, Iterable[xr.Dataset]]
-    fitted: dict[str, Any]  # all that was learned after training, as JSON
+    fitted: Fitted
     notes: list[str]
     leads: Mapping[str, tuple[float, float, float]]
-    tables: Mapping[str, pd.DataFrame]  # what the report draws; `monthly` is among those of a daily task
+    tables: Mapping[str, pd.DataFrame]  # what the report draws
     test_blocks: int  # that the test period's intervals resample
+    arrays: Mapping[str, Arrays] = field(default_factory=dict)  # that predictions need, by the name of their file
 
 
 class Picture(NamedTuple):
@@ -96,31 +76,76 @@ class Picture(NamedTuple):
     numbers: pd.DataFrame
 
 
-class Task(ABC):
-    """A package with `template.toml`, and the modules `demo`, `figures` and `shallow`.
+class PredictOptions(NamedTuple):
+    """The arguments of `Run.predict`."""
 
-    Methods import what they need when called, so that a worker loads no more than its units use.
+    renamed: Mapping[str, str]
+    adjust: str
+    climate: str | None
+    km: float | None
+    draws: int | None
+    reading: Reading
+
+
+class Task(ABC):
+    """Each task is a package with `template.toml` and the modules `demo`, `figures` and `shallow`.
+
+    Methods import what they need when called, so that a worker loads no more than it uses.
     """
 
     # The scores that a summary shows, with their headings, which may name {units}. The first sets the ranking.
     metrics: Mapping[str, str]
-    members_predict = True  # or else the evaluation does, from their weights
+    page: str  # the template of its report, as a path in the package
+    members_predict = True  # or else the evaluation predicts from their weights
+
+    @abstractmethod
+    def open_sources(self, experiment: Experiment, paths: dict[str, list[Path]]) -> Sources: ...
 
     @abstractmethod
     def check_learnable(self, y: Tally) -> str | None:
         """Why nothing can be learned from these targets, if that is so."""
 
     @abstractmethod
-    def objective(self, model: Model, schema: Schema, seed: int) -> Objective: ...
+    def evaluate(
+        self, experiment: Experiment, models: Mapping[str, Model], shards: Shards, outputs: Outputs
+    ) -> Evaluation: ...
 
     @abstractmethod
-    def evaluate(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation: ...
+    def predict(
+        self, stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, notes: list[str]
+    ) -> Iterator[xr.Dataset]:
+        """Apply a model to new files, a run of times after another. What the user should know is added to `notes`."""
+
+    def check_sizes(self, models: list[Model], manifest: Manifest, count_points: Callable[[], int]) -> None:  # noqa: B027
+        """Refuse a model that is too large for the data. Counting the target's points may read files."""
+
+    def shards_for(self, shards: Shards, part: str, fold: int | None) -> Shards:
+        """The samples that one part of a member trains on."""
+        return shards
 
     def fit_shallow(self, model: Model, shards: Shards, rows: np.ndarray, blocks: np.ndarray, seed: int) -> Arrays:
         return self._module("shallow").fit(model, shards, rows, blocks, seed)
 
+    def predict_shallow(
+        self, model: Model, schema: Schema, arrays: Arrays, x: np.ndarray, days: np.ndarray, seed: int
+    ) -> Arrays:
+        """The `mean` of each day and, from a model that samples, its `draws`."""
+        return self._module("shallow").predict(model, schema, arrays, x, days, seed)
+
+    def calibrated(self, stored: StoredRun, model: str, values: np.ndarray) -> np.ndarray:
+        """A member's predictions, after the correction that the evaluation has fitted for them."""
+        return values
+
+    def blend_weights(self, stored: StoredRun) -> dict[str, np.ndarray]:
+        """The weight of each blended model, in a shape that goes with a day's predictions."""
+        return {name: np.array(weight) for name, weight in stored.results.fitted.blend.items()}
+
+    def importance(self, stored: StoredRun, shards: Shards) -> list[tuple[str, int, str, float]]:
+        """A model, a member, a predictor, and the rise of the error in per cent when that predictor is shuffled."""
+        return []
+
     def units(self, schema: Schema) -> dict[str, str]:
-        """Of each predicted variable, where the headings of the scores name them."""
+        """The units of each predicted variable, where the headings of the scores name them."""
         return {}
 
     def figures(self, stored: StoredRun, experiment: Experiment) -> list[Picture]:
@@ -136,33 +161,3 @@ class Task(ABC):
 
     def _module(self, name: str) -> ModuleType:
         return import_module(f".{name}", self.__module__)
-
-
-class DailyTask(Task):
-    """Its samples are days of predictors, so it also applies to scenarios."""
-
-    @abstractmethod
-    def open_target(self, experiment: Experiment, paths: list[Path], predictors: PredictorSource) -> TargetSource: ...
-
-    @abstractmethod
-    def summarise(self, y: Tally) -> str: ...
-
-    @abstractmethod
-    def blend_weights(self, stored: StoredRun) -> dict[str, np.ndarray]:
-        """For each blended model, in a shape that goes with a day's predictions."""
-
-    @abstractmethod
-    def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
-        """From days, their calendar and a model's forecast to a piece of its file."""
-
-    def check_sizes(
-        self, models: list[Model], shape: Sequence[int], target_shape: Sequence[int], count_points: Callable[[], int]
-    ) -> None:
-        """Refuse a model that is too large for a day's predictors and target. Counting the points may read files."""
-
-    def predict_shallow(self, model: Model, schema: Schema, arrays: Arrays, x: np.ndarray) -> np.ndarray:
-        return self._module("shallow").predict(model, schema, arrays, x)
-
-    def calibrated(self, stored: StoredRun, model: str, values: np.ndarray) -> np.ndarray:
-        """A member's predictions, after what the evaluation has fitted for them."""
-        return values

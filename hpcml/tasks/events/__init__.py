@@ -14,16 +14,16 @@ from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment
 from hpcml.experiment.targets import EventsTarget
-from hpcml.experiment.variants import Model
-from hpcml.tasks.common.task import DailyTask, Evaluation, Outputs, TargetSource
+from hpcml.tasks.common.daily_task import DailyTask
+from hpcml.tasks.common.task import Evaluation, Outputs
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from hpcml.data.predictors.source import PredictorSource
+    from hpcml.tasks.common.day_sources import TargetSource
     from hpcml.tasks.common.forecast import Forecast
     from hpcml.tasks.common.results import StoredRun
-    from hpcml.training.objective import Objective
 
 
 class EventsTask(DailyTask):
@@ -48,15 +48,7 @@ class EventsTask(DailyTask):
     def check_learnable(self, y: Tally) -> str | None:
         return None if y.low < y.high else "every day is an event" if y.low else "no day is an event"
 
-    def summarise(self, y: Tally) -> str:
-        return f"{int(y.total)} events"
-
-    def objective(self, model: Model, schema: Schema, seed: int) -> Objective:
-        from hpcml.tasks.events.objective import CrossEntropy, network_for
-
-        return CrossEntropy(network_for(model, schema), model.settings, seed)
-
-    def evaluate(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
+    def score(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
         from hpcml.tasks.events.evaluation import Evaluator
 
         return Evaluator(shards, experiment.train.validation == "folds").evaluate(outputs)
@@ -64,10 +56,7 @@ class EventsTask(DailyTask):
     def units(self, schema: Schema) -> dict[str, str]:
         return {"probability": "share of days"}
 
-    def blend_weights(self, stored: StoredRun) -> dict[str, np.ndarray]:
-        return {name: np.array(weight) for name, weight in stored.results["fitted"]["blend"].items()}
-
     def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
         from hpcml.tasks.events.files import as_dataset
 
-        return partial(as_dataset, stored.results["fitted"]["thresholds"][model])
+        return partial(as_dataset, stored.results.fitted.thresholds[model])

@@ -13,6 +13,7 @@ from hpcml.data.shards.reader import Shards
 from hpcml.tasks.common import ensembles, monthly
 from hpcml.tasks.common.ensembles import ENSEMBLE
 from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.common.results import Fitted
 from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.events.files import VARIABLE, as_dataset
 from hpcml.tasks.events.forecasts import Cases, Forecasts
@@ -71,7 +72,7 @@ class Evaluator:
         return Evaluation(
             pd.DataFrame(self.rows, columns=ensembles.SCORE_COLUMNS),
             {name: self._file(name) for name in ranked},
-            {"base_rate": forecasts.base_rate, "thresholds": self.thresholds, "blend": blend, **calibration},
+            Fitted(base_rate=forecasts.base_rate, thresholds=self.thresholds, blend=blend, **calibration),
             forecasts.notes + self._findings(),
             ensembles.leads(ranked, test_skill, forecasts.test_blocks) if self.is_validated else {},
             {"monthly": pd.DataFrame(self.monthly, columns=monthly.COLUMNS)},

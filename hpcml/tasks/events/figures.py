@@ -28,7 +28,7 @@ def _members(stored: StoredRun, names: list[str]) -> Picture:
     points = {
         name: (table.loc[name].drop("ensemble").to_numpy(), table.loc[name, "ensemble"].to_numpy())
         for name in names
-        if name in stored.results["members"]
+        if name in stored.results.members
     }
     figure = member_scatter(points, "Cross-entropy", "ETS")
     return Picture("ETS against cross-entropy", "Test period. The upper left is best.", figure, table.reset_index())

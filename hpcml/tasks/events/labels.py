@@ -15,7 +15,7 @@ from hpcml.experiment import periods
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.sections import Split
 from hpcml.experiment.targets import EventsTarget
-from hpcml.tasks.common.task import TargetSource
+from hpcml.tasks.common.day_sources import TargetSource
 
 
 class CatalogueLabels(TargetSource):

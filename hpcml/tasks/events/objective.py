@@ -1,7 +1,6 @@
 """What the networks minimise."""
 
 import math
-import pkgutil
 
 import numpy as np
 from torch import Tensor, nn
@@ -9,18 +8,18 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
-from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
 from hpcml.models import adapters
 from hpcml.tasks.events.oversampling import balanced_rows
 from hpcml.training.objective import Objective
 
 
-def network_for(model: Model, schema: Schema) -> nn.Module:
-    if model.row.is_own:
-        build = own_code.function(model.settings, "base")
-        return adapters.Classifier(build, len(model.variables), *schema.manifest["shape"][1:])
-    return pkgutil.resolve_name(model.row.code)(len(model.variables))
+def cross_entropy(model: Model, schema: Schema, seed: int) -> Objective:
+    build, channels = model.builder(), len(model.variables)
+    network = (
+        adapters.Classifier(build, channels, *schema.manifest.shape[1:]) if model.row.is_plain else build(channels)
+    )
+    return CrossEntropy(network, model.settings, seed, model.own_function("loss"))
 
 
 class CrossEntropy(Objective):

@@ -1,15 +1,15 @@
 """The shallow methods on images: EOF truncation, oversampling and its correction."""
 
-import importlib
-
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from hpcml.data.days import stamps
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.experiment.variants import Model
 from hpcml.models import eof
 from hpcml.models.search import inner_folds
+from hpcml.models.table import call_with
 from hpcml.tasks.common.task import Arrays
 from hpcml.tasks.events.oversampling import balanced_rows
 from hpcml.verify.combining import cross_fit
@@ -24,15 +24,19 @@ def fit(model: Model, shards: Shards, rows: np.ndarray, blocks: np.ndarray, seed
             fields = x[:, channel].reshape(len(x), -1)
             keep = rule[name] if isinstance(rule, dict) else rule
             arrays[f"eof{channel}.centre"], arrays[f"eof{channel}.patterns"] = eof.fit(fields, keep)
-    method, features = importlib.import_module(model.row.code), _features(arrays, x)
-    own = {key: value for key, value in model.settings.items() if key not in ("eofs", "oversample")}
+    method, features = model.builder(), _features(arrays, x)
+    dates, offered = stamps(shards.days[rows], shards.calendar), model.settings | {"seed": seed}
 
     def fit_on(chosen: np.ndarray) -> Arrays:
         used = np.flatnonzero(chosen)[balanced_rows(model.settings, y[chosen], seed)]
-        return method.fit(features[used], y[used], blocks=blocks[used], seed=seed, **own)
+        return call_with(method.fit, features[used], y[used], **offered, blocks=blocks[used], dates=dates[used])
 
     def held_out(chosen: np.ndarray, held: np.ndarray) -> np.ndarray | float:
-        return method.predict(fit_on(chosen), features[held]) if np.ptp(y[chosen]) else y[chosen][0]
+        return (
+            call_with(method.predict, fit_on(chosen), features[held], dates=dates[held])
+            if np.ptp(y[chosen])
+            else y[chosen][0]
+        )
 
     shift = 0.0
     if model.settings["oversample"]:
@@ -42,9 +46,9 @@ def fit(model: Model, shards: Shards, rows: np.ndarray, blocks: np.ndarray, seed
     return arrays | fit_on(np.ones(len(y), dtype=bool)) | {"log_odds_shift": np.array([shift])}
 
 
-def predict(model: Model, schema: Schema, arrays: Arrays, x: np.ndarray) -> np.ndarray:
-    inflated = importlib.import_module(model.row.code).predict(arrays, _features(arrays, x))
-    return _deflate(inflated, arrays["log_odds_shift"][0])
+def predict(model: Model, schema: Schema, arrays: Arrays, x: np.ndarray, days: np.ndarray, seed: int) -> Arrays:
+    inflated = call_with(model.builder().predict, arrays, _features(arrays, x), dates=stamps(days, schema.calendar))
+    return {"mean": _deflate(inflated, arrays["log_odds_shift"][0])}
 
 
 def _deflate(probability: np.ndarray, shift: float) -> np.ndarray:

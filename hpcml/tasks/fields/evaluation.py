@@ -14,11 +14,11 @@ from hpcml.tasks.common import ensembles
 from hpcml.tasks.common.ensembles import ALL_VARIABLES, ENSEMBLE
 from hpcml.tasks.common.forecast import Forecast
 from hpcml.tasks.common.monthly import COLUMNS, OBSERVED, DailySums
+from hpcml.tasks.common.results import Fitted
 from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.fields import stations
 from hpcml.tasks.fields.files import Datasets
 from hpcml.tasks.fields.forecasts import Forecasts
-from hpcml.tasks.fields.variables import is_ordered, variables_of
 from hpcml.verify import bootstrap
 from hpcml.verify.fields import Scorer
 
@@ -29,7 +29,7 @@ class Record:
     """The running sums of one ensemble or member over the days `held` of one split."""
 
     def __init__(self, shards: Shards, day_blocks: np.ndarray, held: np.ndarray, is_ensemble: bool) -> None:
-        self.variables, self.is_ordered = variables_of(shards), is_ordered(shards)
+        self.variables, self.is_ordered = shards.manifest.variables, shards.manifest.ordered
         self.held, self.blocks = held, day_blocks[held]
         self.scorers = [
             Scorer(self.blocks, is_rain=v.is_rain, resamples_percentile=is_ensemble) for v in self.variables
@@ -84,7 +84,7 @@ class Evaluator:
             ranked.sort(key=lambda name: (name in forecasts.partial, -skill[name]))
         rows = [(*key, *row) for key, record in self.records.items() if key[0] != OBSERVED for row in record.scores()]
         at_stations, station_notes = stations.score(self.experiment, self.shards, forecasts)
-        names = [variable.name for variable in variables_of(self.shards)]
+        names = [variable.name for variable in self.shards.manifest.variables]
         blend = {
             variable: dict(zip(forecasts.blended, weights.tolist(), strict=True))
             for variable, weights in zip(names, forecasts.weights.T, strict=False)
@@ -93,7 +93,7 @@ class Evaluator:
         return Evaluation(
             pd.DataFrame(rows + at_stations, columns=ensembles.SCORE_COLUMNS),
             {name: self._file(name) for name in ranked},
-            {"blend": blend},
+            Fitted(blend=blend),
             notes + self._findings() + station_notes,
             ensembles.leads(ranked, test_skill, forecasts.test_blocks) if self.is_validated else {},
             {"monthly": self._monthly(), "maps": pd.concat(self.maps), "day": self._day(ranked)},
@@ -104,7 +104,7 @@ class Evaluator:
         forecasts = self.forecasts
         whole = forecasts.whole
         heads = {model.name: model.settings["head"] for model in self.experiment.trained_models}
-        allowed = [name for name in whole if heads[name] in CONSTRAINED_HEADS or not is_ordered(self.shards)]
+        allowed = [name for name in whole if heads[name] in CONSTRAINED_HEADS or not self.shards.manifest.ordered]
         if len(whole) < 2:
             return []
         if allowed:
@@ -125,7 +125,9 @@ class Evaluator:
             for number, member in forecast.members.items():
                 held = forecasts.held[name][number] if split == "validation" else everyday
                 self._record(name, str(number), split, held).add(member, truth, reference)
-            for variable, scores in zip(variables_of(self.shards), by_point, strict=True) if split == "test" else ():
+            for variable, scores in (
+                zip(self.shards.manifest.variables, by_point, strict=True) if split == "test" else ()
+            ):
                 self.maps.append(self._at_points(points, {"model": name, "variable": variable.name}, scores))
 
     def _record(self, name: str, member: str, split: str, held: np.ndarray) -> Record:
@@ -162,7 +164,7 @@ class Evaluator:
         return pd.concat(
             self._at_points(everywhere, {"date": date, "model": name, "variable": variable.name}, {"value": own})
             for name, values in fields.items()
-            for variable, own in zip(variables_of(self.shards), values[0], strict=True)
+            for variable, own in zip(self.shards.manifest.variables, values[0], strict=True)
         )
 
     def _at_points(self, points: slice, keys: dict[str, str], columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -174,7 +176,7 @@ class Evaluator:
         notes = []
         observed = [record.sums for key, record in self.records.items() if key[0] == OBSERVED]
         broken, breakable = (sum(getattr(r, name).sum() for r in observed) for name in ("broken", "breakable"))
-        if is_ordered(self.shards) and broken:
+        if self.shards.manifest.ordered and broken:
             notes.append(
                 f"The observations themselves are out of order in {broken:.0f} cases ({broken / breakable:.2%}). "
                 "They are used as they are; target.valid can leave out false values."

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from hpcml.data.shards.manifest import Variable
 from hpcml.plots.maps import MapRow, map_rows
 from hpcml.tasks.common.ensembles import REFERENCES
 from hpcml.tasks.common.monthly import OBSERVED
 from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.common.task import Picture
-from hpcml.tasks.fields.variables import Variable, variables_of
 
 MOST_MODELS_MAPPED = 4
 
@@ -21,7 +21,7 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
     day, maps = stored.table("day"), stored.table("maps")
     return [
         picture(stored, variable, models, table[table.variable == variable.name])
-        for variable in variables_of(stored.schema)
+        for variable in stored.schema.manifest.variables
         for picture, table in ((_day, day), (_skill, maps))
     ]
 

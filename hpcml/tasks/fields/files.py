@@ -9,20 +9,19 @@ from hpcml.data.files import output
 from hpcml.data.shards.schema import COORDINATES, Schema
 from hpcml.tasks.common.datasets import add_forecast
 from hpcml.tasks.common.forecast import Forecast
-from hpcml.tasks.fields.variables import variables_of
 
 
 class Datasets:
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.variables = schema, variables_of(schema)
+        self.schema, self.variables = schema, schema.manifest.variables
         self.coordinates = xr.load_dataset(schema.folder / COORDINATES)
 
     def __call__(self, days: np.ndarray, calendar: str, forecast: Forecast) -> xr.Dataset:
         manifest = self.schema.manifest
         dataset = self.coordinates.drop_encoding()
-        dataset.coords["time"] = output.time_axis(days + (manifest["stamp"] or 0), calendar)
+        dataset.coords["time"] = output.time_axis(days + (manifest.stamp or 0), calendar)
         mapping = {"grid_mapping": next(iter(self.coordinates))} if self.coordinates else {}
-        dimensions = ("time", *manifest["target_dimensions"])
+        dimensions = ("time", *manifest.target_dimensions)
         for number, variable in enumerate(self.variables):
             name, shaped = variable.name.replace("@", "_"), partial(self._as_in_file, number)
             add_forecast(dataset, name, forecast, dimensions, shaped, variable.attributes | mapping)

@@ -15,7 +15,6 @@ from hpcml.tasks.common.folds import HeldOut
 from hpcml.tasks.common.forecast import Forecast, ensemble_of, mean_of
 from hpcml.tasks.common.task import Outputs
 from hpcml.tasks.fields.columns import Columns
-from hpcml.tasks.fields.variables import is_ordered, variables_of
 from hpcml.verify.combining import weights_from_products
 
 VALUES_A_PIECE = 2**23
@@ -25,9 +24,9 @@ _EVERYTHING = slice(None)
 
 class Forecasts(HeldOut):
     def __init__(self, shards: Shards, outputs: Outputs) -> None:
-        super().__init__(shards, outputs, ["climatology", *(["persistence"] if shards.manifest["lead"] else [])])
+        super().__init__(shards, outputs, ["climatology", *(["persistence"] if shards.manifest.lead else [])])
         self.months = {split: shards.months[rows] % 100 - 1 for split, rows in self.rows.items()}
-        self.shape = (len(variables_of(shards)), len(shards.points))
+        self.shape = (len(shards.manifest.variables), len(shards.points))
         self._columns: Columns | None = None
         self.weights = np.empty((0, 0))  # models x variables
         self._daily_weights = np.empty(0)  # models x days x variables, each day's fitted without its fold
@@ -46,7 +45,7 @@ class Forecasts(HeldOut):
 
     def test_pieces(self, name: str) -> Iterator[tuple[np.ndarray, Forecast]]:
         """The test period at all points, in runs of days."""
-        rows, values_a_day = self.rows["test"], int(np.prod(self.shards.manifest["target_shape"])) * self._copies
+        rows, values_a_day = self.rows["test"], int(np.prod(self.shards.manifest.target_shape)) * self._copies
         for own in spans(len(rows), VALUES_A_PIECE // values_a_day):
             yield self.shards.days[rows[own]], self.get(name, "test", _EVERYTHING, own)
 
@@ -77,7 +76,7 @@ class Forecasts(HeldOut):
             for group in range(blocks.FOLDS):
                 own = errors[:, groups == group].transpose(2, 0, 1, 3).reshape(self.shape[0], len(names), -1)
                 products[group] += own.astype(float) @ own.mT
-        if is_ordered(self.shards):
+        if self.shards.manifest.ordered:
             products[:] = products.sum(axis=1, keepdims=True)
 
         def weights(used: np.ndarray) -> np.ndarray:

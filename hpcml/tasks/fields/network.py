@@ -1,18 +1,16 @@
 """A body from the table of models, with the head and the training climatology that give it physical units."""
 
-import pkgutil
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
-from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
 from hpcml.models import adapters
+from hpcml.models.cgan import NOISE_MAPS
 from hpcml.models.heads import HEADS, SideBySide
-from hpcml.tasks.fields.variables import floors, is_ordered, learned, variables_of
+from hpcml.tasks.fields.variables import floors, learned
 
 _RAIN_DROPOUT = 0.4  # rain is noisy enough to need it, and temperature loses by it
 _LEAST_STD = 0.1  # of a point, against that of its variable
@@ -27,17 +25,20 @@ class Downscaler(nn.Module):
 
     def __init__(self, model: Model, schema: Schema, width: int = 1) -> None:
         super().__init__()
-        variables, points = len(variables_of(schema)), len(schema.points)
+        variables, points = len(schema.manifest.variables), len(schema.points)
         options = {key: model.settings[key] for key in ("dropout",) if key in model.settings}
         if options.get("dropout") == "auto":
-            options["dropout"] = _RAIN_DROPOUT * any(variable.is_rain for variable in variables_of(schema))
+            options["dropout"] = _RAIN_DROPOUT * any(variable.is_rain for variable in schema.manifest.variables)
 
         def body(outputs: int) -> nn.Module:
-            if model.row.is_own:
-                return adapters.for_points(
-                    own_code.function(model.settings, "base"), len(model.variables), outputs, schema.geometry
+            build, channels, geometry = model.builder(), len(model.variables), schema.geometry
+            if not model.row.is_plain:
+                return build(channels, outputs, geometry, **options)
+            if model.row.samples:
+                return adapters.WithNoise(
+                    adapters.for_points(build, channels + NOISE_MAPS, outputs, geometry), NOISE_MAPS
                 )
-            return pkgutil.resolve_name(model.row.code)(len(model.variables), outputs, schema.geometry, **options)
+            return adapters.for_points(build, channels, outputs, geometry)
 
         is_single = model.settings["head"] == "single"
         self.body = SideBySide(body(width) for _ in range(variables)) if is_single else body(variables * width)
@@ -66,8 +67,8 @@ class Downscaler(nn.Module):
         # A variable without values at a point lies between the others as it does elsewhere.
         offset = ((y.mean - pooled) * has_values).sum(axis=0) / has_values.sum(axis=0).clip(1)
         variance = np.average(y.variance, axis=1, weights=y.count, keepdims=True)
-        scale = np.sqrt(np.full_like(variance, variance.mean()) if is_ordered(schema) else variance)
-        self.head.mean.copy_(torch.from_numpy(np.where(has_values, y.mean, pooled + offset * is_ordered(schema))))
+        scale = np.sqrt(np.full_like(variance, variance.mean()) if schema.manifest.ordered else variance)
+        self.head.mean.copy_(torch.from_numpy(np.where(has_values, y.mean, pooled + offset * schema.manifest.ordered)))
         self.head.std.copy_(torch.from_numpy(np.where(has_values, np.sqrt(y.variance), scale).clip(_LEAST_STD * scale)))
         self.scale.copy_(torch.from_numpy(scale))
         self.learned.copy_(torch.from_numpy(learned(schema, y.count)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import softplus
 
 from hpcml.data.shards.reader import Shards
@@ -14,17 +14,13 @@ from hpcml.models import cgan
 from hpcml.models.heads import WET_FROM, BernoulliGamma
 from hpcml.tasks.common.forecast import mean_of
 from hpcml.tasks.fields.network import Downscaler
-from hpcml.tasks.fields.variables import variables_of
-from hpcml.training.objective import Objective, PhasePlan, known_sum
-
-PRETRAINING_SHARE = 0.5
+from hpcml.training import generative
+from hpcml.training.objective import Objective, known_sum
 
 _NO_BEND = 1e30  # Huber's loss with its bend out of reach is the squared error
 
 
-def objective_for(model: Model, schema: Schema, seed: int) -> Objective:
-    if "adversarial" in model.settings:
-        return Adversarial(model, schema, seed)
+def by_loss(model: Model, schema: Schema, seed: int) -> Objective:
     return (Likelihood if model.settings["loss"] == "bernoulli-gamma" else Regression)(model, schema, seed)
 
 
@@ -40,9 +36,9 @@ class Regression(FieldObjective):
     """The squared error, which Huber's loss continues as a straight line from its bend on."""
 
     def __init__(self, model: Model, schema: Schema, seed: int, width: int = 1) -> None:
-        super().__init__(Downscaler(model, schema, width), model.settings, seed)
+        super().__init__(Downscaler(model, schema, width), model.settings, seed, model.own_function("loss"))
         loss = model.settings["loss"]
-        is_robust = [loss == "huber" or (loss != "mse" and v.is_temperature) for v in variables_of(schema)]
+        is_robust = [loss == "huber" or (loss != "mse" and v.is_temperature) for v in schema.manifest.variables]
         bends = torch.tensor([[model.settings["huber"] if robust else _NO_BEND] for robust in is_robust])
         self.network.register_buffer("bends", bends, persistent=False)
 
@@ -66,7 +62,7 @@ class Likelihood(Regression):
 
     def __init__(self, model: Model, schema: Schema, seed: int) -> None:
         super().__init__(model, schema, seed, width=3)
-        is_rain = torch.tensor([[variable.is_rain] for variable in variables_of(schema)])
+        is_rain = torch.tensor([[variable.is_rain] for variable in schema.manifest.variables])
         if not is_rain.any():
             raise MemberError("the bernoulli-gamma loss is for rain, and the target has none.")
         self.network.register_buffer("is_rain", is_rain, persistent=False)
@@ -107,57 +103,45 @@ def _rain(is_wet: np.ndarray, quantile: np.ndarray, shape: np.ndarray, scale: np
     return is_wet * (WET_FROM + scale * rain)
 
 
-class Adversarial(FieldObjective):
-    """The fair CRPS of two draws, joined after pretraining by a critic.
-
-    With the absolute error of one draw in its place, a generator learns to ignore its noise.
-    """
+class Crps(FieldObjective, generative.Sampling):
+    """The fair CRPS of a network that takes noise beside the predictors."""
 
     def __init__(self, model: Model, schema: Schema, seed: int) -> None:
         super().__init__(Downscaler(model, schema), model.settings, seed)
-        self.critic = cgan.Critic(len(model.variables), len(variables_of(schema)), schema.geometry)
-        self.network.critic = self.critic
-        self.noise_size = cgan.noise_size(schema.geometry)
-        self._fake = torch.empty(0)  # the generator's latest draws, on which the critic then learns
-
-    def stages(self) -> list[PhasePlan]:
-        generator: nn.Module = self.network.body
-        return [
-            PhasePlan(PRETRAINING_SHARE, [(self.training_loss, generator)]),
-            PhasePlan(1 - PRETRAINING_SHARE, [(self._generator_loss, generator), (self._critic_loss, self.critic)]),
-        ]
-
-    def training_loss(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._crps(self._two_draws(x), y)
-
-    def validation_loss(self, x: Tensor, y: Tensor, days: np.ndarray) -> Tensor:
-        return self._crps(self._draws_of_days(x, days, 2), y)
+        self.trained_part, self.noise_size = self.network.body, cgan.noise_size(schema.geometry)
 
     def predict(self, x: Tensor, days: np.ndarray) -> dict[str, np.ndarray]:
         draws = self.network.finish(self._draws_of_days(x, days, self.settings["draws"]))
         return {"mean": mean_of(list(draws)), "draws": draws.swapaxes(0, 1)}
 
-    def _two_draws(self, x: Tensor) -> Tensor:
+    def two_draws(self, x: Tensor, days: np.ndarray | None) -> Tensor:
+        if days is not None:
+            return self._draws_of_days(x, days, 2)
         noise = torch.randn(2 * len(x), self.noise_size, device=x.device, dtype=x.dtype)
         return self.network(torch.cat([x, x]), noise).unflatten(0, (2, -1))
 
+    def score(self, draws: Tensor, y: Tensor) -> Tensor:
+        # The gradient passes through the floor. Otherwise a generator that is once all dry stays so.
+        floored = draws + (draws.maximum(self.network.floors) - draws).detach()
+        return known_sum(generative.fair_crps(floored, y) / self.network.scale, y)
+
     def _draws_of_days(self, x: Tensor, days: np.ndarray, draws: int) -> Tensor:
         noise = np.stack([self.random(day).standard_normal((draws, self.noise_size), np.float32) for day in days], 1)
-        return torch.stack([self.network(x, own) for own in torch.from_numpy(noise).to(x)])
+        return torch.stack([self.network(x, of_draw) for of_draw in torch.from_numpy(noise).to(x)])
 
-    def _crps(self, draws: Tensor, y: Tensor) -> Tensor:
-        # The gradient passes through the floor. Otherwise a generator that is once all dry stays so.
-        (first, second), filled = draws + (draws.maximum(self.network.floors) - draws).detach(), y.nan_to_num()
-        errors = (first - filled).abs() + (second - filled).abs() - (first - second).abs()
-        return known_sum(errors / (2 * self.network.scale), y)
 
-    def _generator_loss(self, x: Tensor, y: Tensor) -> Tensor:
-        draws = self._two_draws(x)
-        self._fake = draws[0].detach()
-        return self._crps(draws, y) + self.settings["adversarial"] * self._judged(x, draws[0], y, as_real=True)
+class Gan(Crps, generative.Adversarial):
+    pretraining_share = 0.5
 
-    def _critic_loss(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._judged(x, y.nan_to_num(), y, as_real=True) + self._judged(x, self._fake, y, as_real=False)
+    def __init__(self, model: Model, schema: Schema, seed: int) -> None:
+        super().__init__(model, schema, seed)
+        self.critic = cgan.Critic(len(model.variables), len(schema.manifest.variables), schema.geometry)
+        self.network.critic = self.critic
+
+    def critic_loss(self, x: Tensor, y: Tensor, drawn: Tensor, is_generator: bool) -> Tensor:
+        if is_generator:
+            return self._judged(x, drawn, y, as_real=True)
+        return self._judged(x, y.nan_to_num(), y, as_real=True) + self._judged(x, drawn, y, as_real=False)
 
     def _judged(self, x: Tensor, values: Tensor, y: Tensor, as_real: bool) -> Tensor:
         """Cross-entropy of the critic, who sees the gaps of `y` in real and drawn fields alike."""

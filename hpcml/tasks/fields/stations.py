@@ -10,11 +10,11 @@ from hpcml.data.grids import regrid
 from hpcml.data.grids.regrid import Grid
 from hpcml.data.quantities import units
 from hpcml.data.series.daily import DailyVariable, open_variables
+from hpcml.data.shards.manifest import Variable
 from hpcml.data.shards.reader import Shards
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.tasks.fields.forecasts import Forecasts
-from hpcml.tasks.fields.variables import Variable, variables_of
 from hpcml.verify.fields import Scorer
 
 SUFFIX = "_stations"
@@ -44,7 +44,7 @@ def open_file(experiment: Experiment, variables: list[Variable], calendar: str) 
 
 def score(experiment: Experiment, shards: Shards, forecasts: Forecasts) -> tuple[list[tuple], list[str]]:
     """Rows of scores.csv, and notes."""
-    variables, rows = variables_of(shards), forecasts.rows["test"]
+    variables, rows = shards.manifest.variables, forecasts.rows["test"]
     target = Grid(shards.constants["lat"], shards.constants["lon"])
     places, observed = [], []
     if len(held_out := np.flatnonzero(shards.constants["held_out"])):

@@ -11,13 +11,13 @@ from hpcml.data.grids import regrid
 from hpcml.data.predictors.source import PredictorSource
 from hpcml.data.quantities import units
 from hpcml.data.series.daily import BYTES_A_READ, DailyVariable, open_variables
+from hpcml.data.shards.manifest import Manifest, Variable
 from hpcml.data.shards.tally import Tally
 from hpcml.errors import InputError, unknown
 from hpcml.experiment import Experiment
 from hpcml.experiment.targets import FieldsTarget
-from hpcml.tasks.common.task import Extras, TargetSource
+from hpcml.tasks.common.day_sources import Extras, TargetSource
 from hpcml.tasks.fields import stations
-from hpcml.tasks.fields.variables import Variable
 
 LEAST_COVER = 0.5  # of a regridded cell's area
 
@@ -52,15 +52,15 @@ class FieldSource(TargetSource):
         if experiment.stations:
             stations.open_file(experiment, self.variables, predictors.calendar)  # a mistake there shows before training
 
-        found = self.coordinates = self._coordinates(first)
-        self.manifest = {
-            "target_shape": self.shape,
-            "target_dimensions": found.dimensions,
-            "variables": [variable._asdict() for variable in self.variables],
-            "ordered": bool(self.section.ordered),
-            "lead": self.section.lead_days,
-            "stamp": float(first.layouts[0].seconds[0] % DAY / DAY) if first.steps_a_day == 1 else 0.0,
-        }
+        self.coordinates = self._coordinates(first)
+        self.manifest = Manifest(
+            target_shape=self.shape,
+            target_dimensions=list(self.coordinates.dimensions),
+            variables=self.variables,
+            ordered=bool(section.ordered),
+            lead=section.lead_days,
+            stamp=float(first.layouts[0].seconds[0] % DAY / DAY) if first.steps_a_day == 1 else 0.0,
+        )
         names = ", ".join(f"{source.label} ({v.units})" for source, v in zip(self.sources, self.variables, strict=True))
         size = " x ".join(map(str, self.grid.shape))
         place = f"on {size} cells" if len(self.grid.shape) == 2 else f"at {size} stations"
@@ -76,6 +76,11 @@ class FieldSource(TargetSource):
                     values = regrid.apply(self.weights, values.reshape(len(values), -1), LEAST_COVER)
                 result[span, number] = values.reshape(-1, *self.grid.shape)
         return result
+
+    def summarise(self, y: Tally) -> str:
+        seen = y.count > 0
+        points, missing = seen.any(axis=0).sum(), 1 - y.count.sum() / (y.days * seen.sum())
+        return f"{points} points, {missing:.1%} of their values missing"
 
     def extras(self, training: Tally) -> Extras:
         seen = (training.count > 0) & ~self.held_out
@@ -146,4 +151,11 @@ def _describe(source: DailyVariable, measure: DailyVariable) -> Variable:
     is_temperature = units.is_temperature(measure.units)
     per_file_unit = units.rain_factor(file_units, measure.name)[0] if measure.is_rain else 1.0
     attributes |= {"units": file_units} if file_units else {}
-    return Variable(source.name, measure.units, source.is_rain, is_temperature, per_file_unit, attributes)
+    return Variable(
+        name=source.name,
+        units=measure.units,
+        is_rain=source.is_rain,
+        is_temperature=is_temperature,
+        per_file_unit=per_file_unit,
+        attributes=attributes,
+    )

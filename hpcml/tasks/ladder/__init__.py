@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcml.data.shards.reader import Shards
-from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
-from hpcml.experiment import Experiment
+from hpcml.experiment import Experiment, LadderExperiment
 from hpcml.experiment.variants import Model
-from hpcml.tasks.common.task import Evaluation, Outputs, Task
+from hpcml.tasks.common.sources import Sources
+from hpcml.tasks.common.task import Evaluation, Outputs, PredictOptions, Task
+from hpcml.tasks.ladder.data.shards import RungShards, StepShards
 
 if TYPE_CHECKING:
-    from hpcml.training.objective import Objective
+    import xarray as xr
+
+    from hpcml.tasks.common.results import StoredRun
 
 
 class LadderTask(Task):
-    members_predict = False  # a chain needs several of them
+    page = "tasks/ladder/report.html.j2"
+    members_predict = False  # a prediction from the coarsest rung passes through the networks of all steps
     metrics: Mapping[str, str] = {
         "crps_skill": "CRPS skill",
         "crps": "CRPS (mm/h)",
@@ -32,17 +37,25 @@ class LadderTask(Task):
     def check_learnable(self, y: Tally) -> str | None:
         return None if (y.low < y.high).any() else "the rain is missing or never changes"
 
-    def objective(self, model: Model, schema: Schema, seed: int) -> Objective:
-        from hpcml.tasks.ladder.data.shards import StepShards
-        from hpcml.tasks.ladder.objectives import Adversarial, Pixelwise
+    def open_sources(self, experiment: Experiment, paths: dict[str, list[Path]]) -> Sources:
+        from hpcml.tasks.ladder.data.sources import RungSources
 
-        assert isinstance(schema, StepShards)
-        return (Adversarial if "draws" in model.settings else Pixelwise)(
-            model, schema.step, schema.manifest["mean"], seed
-        )
+        assert isinstance(experiment, LadderExperiment)
+        return RungSources(experiment, paths)
 
-    def evaluate(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
-        from hpcml.tasks.ladder.data.shards import RungShards
+    def shards_for(self, shards: Shards, part: str, fold: int | None) -> Shards:
+        return StepShards(shards.folder, part, fold)
+
+    def evaluate(
+        self, experiment: Experiment, models: Mapping[str, Model], shards: Shards, outputs: Outputs
+    ) -> Evaluation:
         from hpcml.tasks.ladder.evaluation import Evaluator
 
-        return Evaluator(experiment, RungShards(shards.folder), outputs).evaluate()
+        return Evaluator(experiment, models, RungShards(shards.folder), outputs).evaluate()
+
+    def predict(
+        self, stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, notes: list[str]
+    ) -> Iterator[xr.Dataset]:
+        from hpcml.tasks.ladder.predicting import predict
+
+        return predict(stored, paths, model, options, notes)

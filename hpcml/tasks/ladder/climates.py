@@ -21,7 +21,7 @@ def compare(
     own: Verification, teams: Mapping[str, Team], draws: Mapping[str, int]
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     """From the last climate's own trial: a verdict for each model, other climate and way; and their eigenspectra."""
-    shards, (*others, held_out), km = own.shards, teams, own.shards.manifest["rungs"]
+    shards, (*others, held_out), km = own.shards, teams, own.shards.manifest.rungs
     trials = {name: Verification(shards, held_out, own.rows, True).run(teams[name], draws) for name in others}
     training = {name: _training_sums(shards, name) for name in teams}
     days, verdicts, spectra = int(own.groups.max()) + 1, [], []
@@ -59,9 +59,9 @@ def notes(verdicts: list[dict[str, Any]]) -> list[str]:
 
 def _verdict(found: invariance.Comparison, days: int, training_days: int, members: int) -> str:
     if days < FEWEST_DAYS:
-        return f"no verdict from {days} held-out days, since {FEWEST_DAYS} are needed"
+        return f"no verdict from {days} held-out simulations or rain days, since {FEWEST_DAYS} are needed"
     if training_days < FEWEST_DAYS:
-        return f"no verdict from {training_days} training days, since {FEWEST_DAYS} are needed"
+        return f"no verdict from {training_days} simulations or rain days to train on, since {FEWEST_DAYS} are needed"
     if members < FEWEST_MEMBERS:
         return f"no verdict from {members} members, since {FEWEST_MEMBERS} are needed"
     return BREAKS if found.p < 0.05 else HOLDS if found.p >= 0.05 else "no verdict, since too few days have rain"

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcml.chunks import spans
+from hpcml.chunks import spans, tiles
+from hpcml.data.shards.manifest import Manifest
 from hpcml.experiment.ladder import part_name
-from hpcml.models import cgp
+from hpcml.experiment.variants import Model
 from hpcml.models.steps import LadderStep
-from hpcml.models.table import row_of
 from hpcml.store.members import MemberFolder
 from hpcml.tasks.common.ensembles import member_seed
-from hpcml.tasks.common.results import load_weights
-from hpcml.tasks.ladder.data.shards import steps_of
+from hpcml.tasks.common.members import load_network, load_weights
+from hpcml.tasks.ladder.data.shards import StepSchema, steps_of
 
 if TYPE_CHECKING:
     from hpcml.models.ladder import Generator
@@ -33,12 +34,12 @@ Draw = Callable[[LadderStep, np.ndarray, Sequence[np.random.Generator]], np.ndar
 class LadderMember:
     """One member's models for all steps, as trained in one climate."""
 
-    def __init__(self, folder: Path, manifest: Mapping[str, Any], climate: str) -> None:
-        km, trained = manifest["rungs"], steps_of(manifest, climate)
-        folders = [MemberFolder(folder / part_name(climate, *km[rung : rung + 2])) for rung in range(len(trained))]
-        self.recipe = folders[0].read_recipe()
-        self.samples = "draws" in self.recipe
-        self._draw = [_load(own, step, manifest) for own, step in zip(folders, trained, strict=True)]
+    def __init__(self, model: Model, number: int, folder: Path, manifest: Manifest, climate: str) -> None:
+        self.samples, self._seeds, km = model.row.samples, [model.settings["seed"], number], manifest.rungs
+        self._draw = [
+            _load(model, number, MemberFolder(folder / part_name(climate, *km[rung : rung + 2])), step, manifest)
+            for rung, step in enumerate(steps_of(manifest, climate))
+        ]
 
     def climb(
         self, start: int, steps: Sequence[LadderStep], coarse: np.ndarray, keys: np.ndarray, draws: int
@@ -51,9 +52,7 @@ class LadderMember:
         fields = coarse.repeat(draws, axis=0)
         for rung, step in enumerate(steps, start):
             seeds = product(keys.astype(np.uint64).tolist(), range(draws))
-            randoms = [
-                np.random.default_rng([self.recipe["seed"], self.recipe["member"], rung, n, *key]) for key, n in seeds
-            ]
+            randoms = [np.random.default_rng([*self._seeds, rung, n, *key]) for key, n in seeds]
             fields = self._draw[rung](step, fields, randoms)
             yield fields.reshape(len(coarse), draws, *step.fine_shape)
 
@@ -63,21 +62,14 @@ def draws_each(wanted: int, members: int) -> int:
     return max(2, math.ceil(wanted / members))
 
 
-def _load(files: MemberFolder, trained: LadderStep, manifest: Mapping[str, Any]) -> Draw:
-    arrays, recipe = load_weights(files, manifest), files.read_recipe()
-    if not row_of("ladder", recipe["base"]).is_network:
-        return lambda step, coarse, randoms: cgp.draw(arrays, trained, step, coarse, randoms)
-    import torch
-
-    from hpcml.tasks.ladder.objectives import generator_for
-    from hpcml.training import devices
-
-    with devices.seeded(member_seed(recipe["seed"], recipe["member"])):
-        generator = generator_for(recipe, trained, manifest["mean"])
-    own = {name.removeprefix("averaged."): values for name, values in arrays.items() if name.startswith("averaged.")}
-    generator.load_state_dict({name: torch.from_numpy(values) for name, values in own.items()})
-    devices.prepare_to_predict(generator, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    return lambda step, coarse, randoms: in_tiles(generator, step, coarse, randoms if "draws" in recipe else None)
+def _load(model: Model, number: int, files: MemberFolder, trained: LadderStep, manifest: Manifest) -> Draw:
+    weights = load_weights(files, manifest)
+    if not model.row.is_network:
+        return partial(model.builder().draw, weights, trained)
+    schema = StepSchema(manifest, files.path)
+    schema.step = trained
+    generator: Any = load_network(model, schema, member_seed(model.settings["seed"], number), weights).network.averaged
+    return lambda step, coarse, randoms: in_tiles(generator, step, coarse, randoms if model.row.samples else None)
 
 
 def in_tiles(
@@ -101,14 +93,14 @@ def in_tiles(
     result = np.empty((len(coarse), *step.fine_shape), np.float32)
     for down, across in product(*(_tiles(step, axis, side, generator.reach) for axis in range(2))):
         seen, fine, kept = zip(down, across, strict=True)
-        rows, columns = (own[cut] - whole.start for own, cut, whole in zip(step.positions, fine, seen, strict=True))
+        rows, columns = (at[cut] - whole.start for at, cut, whole in zip(step.positions, fine, seen, strict=True))
         tile = LadderStep(coarse[0][seen].shape, (rows, columns), step.ratio, step.conserves)
         grids, inputs = Grids(tile).to(device), [coarse[:, None, *seen], noise[0][:, :, *seen], noise[1][:, :, *fine]]
-        inner = [slice(own.start - whole.start, own.stop - whole.start) for own, whole in zip(kept, fine, strict=True)]
+        inner = [slice(cut.start - whole.start, cut.stop - whole.start) for cut, whole in zip(kept, fine, strict=True)]
         size = devices.chunk_size(max(1, _FINE_CELLS_AT_ONCE // math.prod(tile.fine_shape)), device)
         with torch.no_grad(), devices.in_full_precision():
             for span in spans(len(coarse), size):
-                drawn = generator(*(torch.from_numpy(own[span]).to(device) for own in inputs), grids)
+                drawn = generator(*(torch.from_numpy(maps[span]).to(device) for maps in inputs), grids)
                 result[span, *kept] = drawn[:, *inner].cpu().numpy()
     result[step.spread(np.isnan(coarse))] = np.nan
     return result
@@ -116,9 +108,7 @@ def in_tiles(
 
 def _tiles(step: LadderStep, axis: int, side: int, margin: int) -> Iterator[tuple[slice, slice, slice]]:
     """Along an axis: the coarse cells that a tile sees, the fine ones in these, and the fine ones that it keeps."""
-    size, parents = step.shape[axis], step.parents[axis]
-    side = size if size <= side + 2 * margin else side
-    for start in range(0, size, side):
-        seen = [max(0, start - margin), min(size, start + side + margin)]
-        if np.ptp(kept := np.searchsorted(parents, [start, start + side])):
-            yield slice(*seen), slice(*np.searchsorted(parents, seen)), slice(*kept)
+    for seen, kept in tiles(step.shape[axis], side, margin):
+        fine_seen, fine_kept = (np.searchsorted(step.parents[axis], [span.start, span.stop]) for span in (seen, kept))
+        if np.ptp(fine_kept):
+            yield seen, slice(*fine_seen), slice(*fine_kept)

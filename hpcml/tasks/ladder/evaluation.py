@@ -1,6 +1,7 @@
 """Scores of each step and chain in each climate, the comparison of the climates, and the test period's files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from hpcml.data.shards import blocks
 from hpcml.data.shards.schema import COORDINATES
 from hpcml.experiment import Experiment
 from hpcml.experiment.ladder import part_name
+from hpcml.experiment.variants import Model
 from hpcml.tasks.common import ensembles
 from hpcml.tasks.common.ensembles import ENSEMBLE
 from hpcml.tasks.common.forecast import Forecast
+from hpcml.tasks.common.results import Fitted
 from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.ladder import climates, files, tables
 from hpcml.tasks.ladder.data.grid import RungGrid
@@ -24,14 +27,21 @@ from hpcml.verify import bootstrap
 
 
 class Evaluator:
-    def __init__(self, experiment: Experiment, shards: RungShards, outputs: Outputs) -> None:
+    def __init__(
+        self, experiment: Experiment, models: Mapping[str, Model], shards: RungShards, outputs: Outputs
+    ) -> None:
         self.experiment, self.shards, self.manifest = experiment, shards, shards.manifest
+        seed = {"seed": experiment.train.seed}
+        seeded = {name: replace(model, settings=model.settings | seed) for name, model in models.items()}
         self.teams: dict[str, Team] = {
             climate: {
-                name: {k: LadderMember(output.path.parent, self.manifest, climate) for k, output in members.items()}
+                name: {
+                    k: LadderMember(seeded[name], k, output.path.parent, self.manifest, climate)
+                    for k, output in members.items()
+                }
                 for name, members in outputs.items()
             }
-            for climate in self.manifest["climates"]
+            for climate in self.manifest.climates
         }
         self.held_out = list(self.teams)[-1]
         wanted = {model.name: model.settings.get("draws", 1) for model in experiment.trained_models}
@@ -48,7 +58,7 @@ class Evaluator:
             trial = Verification(self.shards, climate, self.shards.rows_of(climate, "test"), True).run(team, self.draws)
             self._score(trial, climate, "test")
             for way in trial.ways:
-                for kind, table in tables.details(trial, way, self.manifest["rungs"][way.end]).items():
+                for kind, table in tables.details(trial, way, self.manifest.rungs[way.end]).items():
                     details.setdefault(kind, []).append(table.assign(variable=self.variable(climate, way)))
         found = {kind: pd.concat(own) for kind, own in details.items()}
         found["example"] = tables.example(trial, self.teams[self.held_out], self.experiment.report.date)
@@ -73,7 +83,7 @@ class Evaluator:
         return Evaluation(
             pd.DataFrame(self.rows, columns=ensembles.SCORE_COLUMNS),
             {name: self._predictions(name, trial) for name in ranked},
-            {"invariance": verdicts},
+            Fitted(invariance=verdicts),
             climates.notes(verdicts),
             ensembles.leads(ranked, skill["test"], self.fewest_days["test"]) if skill["validation"] else {},
             found,
@@ -81,7 +91,7 @@ class Evaluator:
         )
 
     def variable(self, climate: str, way: Way) -> str:
-        return f"{self.manifest['name']}_{part_name(climate, *(self.manifest['rungs'][rung] for rung in way))}"
+        return f"{self.manifest.name}_{part_name(climate, *(self.manifest.rungs[rung] for rung in way))}"
 
     def _validation(self, climate: str) -> Verification | None:
         """On the folds that every model has, each by the members that held it out."""
@@ -114,15 +124,15 @@ class Evaluator:
     def _predictions(self, name: str, trial: Verification) -> Iterator[xr.Dataset]:
         """Of the last step, in the last climate."""
         manifest, step, start = self.manifest, trial.steps[-1], len(trial.steps) - 1
-        y, x = manifest["dimensions"]
+        y, x = manifest.dimensions
         frame = RungGrid((y, x), step.fine_shape, xr.load_dataset(self.shards.folder / COORDINATES))
-        time = files.time_axis(self.shards.seconds[trial.rows], manifest["climates"][self.held_out]["calendar"])
+        time = files.time_axis(self.shards.seconds[trial.rows], manifest.climates[self.held_out].calendar)
         team = {model: own for model, own in self.teams[self.held_out].items() if name in (model, "blend")}
         copies = max([1, *(self.draws[model] * len(own) for model, own in team.items())])
         for own in trial.pieces(np.arange(len(trial.rows)), copies):
             coarse, keys = self.shards.rung(start, trial.rows[own]), self.shards.keys[trial.rows[own]]
             rain = files.forecast(team, self.draws, start, [step], coarse, keys) if team else None
-            yield files.as_dataset(manifest["name"], frame, time[own], rain or Forecast(step.bilinear(coarse)))
+            yield files.as_dataset(manifest.name, frame, time[own], rain or Forecast(step.bilinear(coarse)))
 
 
 def _mean(resampled: list[np.ndarray]) -> np.ndarray:

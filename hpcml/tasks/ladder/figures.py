@@ -23,7 +23,7 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
         return Picture(title, caption, rain.curves(lines, *axes), table)
 
     pictures = [_example(stored.table("example"))]
-    if stored.results["fitted"]["invariance"]:
+    if stored.results.fitted.invariance:
         caption = f"Single draws of the last step, all from the last climate's held-out input. {_BAND}"
         pictures.append(chart(stored.table("climates"), "Eigenspectra by climate", caption, *_EIGEN_AXES, by="model"))
     spectra, fractions = stored.table("spectra"), stored.table("fractions")
@@ -40,16 +40,16 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
             for own in THRESHOLDS
         ),
     ]
-    if any("draws" in stored.recipe(name) for name in stored.results["members"]):
+    if any(stored.model(name).row.samples for name in stored.results.members):
         caption = f"Flat is right, and a U means too little spread. Rain under {DRY:g} mm/h counts as none."
         pictures.append(chart(stored.table("ranks"), "Rank histograms", caption, "Draws below the truth", "Share"))
     return pictures
 
 
 def _title(variable: str, stored: StoredRun) -> str:
-    if variable in stored.results["members"]:
+    if variable in stored.results.members:
         return variable
-    climate, _, way = variable.removeprefix(stored.schema.manifest["name"] + "_").rpartition("_")
+    climate, _, way = variable.removeprefix(stored.schema.manifest.name + "_").rpartition("_")
     return f"{climate}, {way.replace('to', ' to ')} km".removeprefix(", ")
 
 

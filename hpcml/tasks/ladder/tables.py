@@ -51,7 +51,7 @@ def eigen(sums: FieldSums, with_band: bool) -> pd.DataFrame:
 def example(trial: Verification, team: Team, date: str | None) -> pd.DataFrame:
     """One wet sample, by default or from `date` on: the truth, and each model's chain from the coarsest rung."""
     shards, rows, manifest = trial.shards, trial.rows, trial.shards.manifest
-    calendar = list(manifest["climates"].values())[-1]["calendar"]
+    calendar = list(manifest.climates.values())[-1].calendar
     if date:
         known = np.unique(shards.days[rows])
         rows = rows[shards.days[rows] == known[days.nearest(known, date, calendar)]]
@@ -66,5 +66,5 @@ def example(trial: Verification, team: Team, date: str | None) -> pd.DataFrame:
     return pd.concat(
         pd.DataFrame(field).rename_axis("row").reset_index().melt("row", var_name="column").assign(source=name, km=km)
         for name, fields in chains.items()
-        for km, field in zip(manifest["rungs"], fields, strict=True)
+        for km, field in zip(manifest.rungs, fields, strict=True)
     ).assign(date=days.spell(shards.days[row[0]], calendar))

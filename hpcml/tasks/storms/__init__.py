@@ -13,17 +13,16 @@ from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment
-from hpcml.experiment.variants import Model
-from hpcml.tasks.common.task import Evaluation, Outputs, TargetSource
+from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.events import EventsTask
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from hpcml.data.predictors.source import PredictorSource
+    from hpcml.tasks.common.day_sources import TargetSource
     from hpcml.tasks.common.forecast import Forecast
     from hpcml.tasks.common.results import StoredRun
-    from hpcml.training.objective import Objective
 
 
 class StormsTask(EventsTask):
@@ -50,15 +49,7 @@ class StormsTask(EventsTask):
             return None
         return "every cell has storms" if y.total.any() else "there is no storm"
 
-    def summarise(self, y: Tally) -> str:
-        return f"{int(y.total.sum())} storms among {int(y.count.sum())} labels"
-
-    def objective(self, model: Model, schema: Schema, seed: int) -> Objective:
-        from hpcml.tasks.storms.objective import WeightedCrossEntropy
-
-        return WeightedCrossEntropy(model, schema, seed)
-
-    def evaluate(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
+    def score(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
         from hpcml.tasks.storms.evaluation import StormEvaluator
 
         return StormEvaluator(shards, experiment.train.validation == "folds").evaluate(outputs)
@@ -66,7 +57,7 @@ class StormsTask(EventsTask):
     def calibrated(self, stored: StoredRun, model: str, values: np.ndarray) -> np.ndarray:
         from hpcml.verify.storms import calibrate
 
-        return calibrate(values, *stored.results["fitted"]["calibration"][model]).astype(np.float32)
+        return calibrate(values, *stored.results.fitted.calibration[model]).astype(np.float32)
 
     def units(self, schema: Schema) -> dict[str, str]:
         return {"probability": "share of cells"}
@@ -74,4 +65,4 @@ class StormsTask(EventsTask):
     def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
         from hpcml.tasks.storms.files import as_dataset
 
-        return partial(as_dataset, stored.schema, stored.results["fitted"]["thresholds"][model])
+        return partial(as_dataset, stored.schema, stored.results.fitted.thresholds[model])

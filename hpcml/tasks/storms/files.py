@@ -16,14 +16,14 @@ DIMENSIONS = ("time", "lat", "lon")
 
 
 def on_grid(schema: Schema, values: np.ndarray) -> np.ndarray:
-    return values.reshape(-1, *schema.manifest["target_shape"][1:]).astype(np.float32)
+    return values.reshape(-1, *schema.manifest.target_shape[1:]).astype(np.float32)
 
 
 def as_dataset(schema: Schema, threshold: float, days: np.ndarray, calendar: str, forecast: Forecast) -> xr.Dataset:
     """A label of a whole day has that day's date, and a shorter one the UTC time at which it begins."""
-    manifest, labels = schema.manifest, schema.manifest["target_shape"][0]
-    times = days if labels == 1 else np.add.outer(days, np.arange(labels) / labels + manifest["day_start"] / 24).ravel()
-    dataset = coordinates.of_axes(Grid.from_axes(manifest["lat"], manifest["lon"])).dataset
+    manifest, labels = schema.manifest, schema.manifest.target_shape[0]
+    times = days if labels == 1 else np.add.outer(days, np.arange(labels) / labels + manifest.day_start / 24).ravel()
+    dataset = coordinates.of_axes(Grid.from_axes(manifest.lat, manifest.lon)).dataset
     dataset.coords["time"] = output.time_axis(times, calendar)
     about = {"long_name": f"probability of a storm in the cell within {24 // labels} hours", "units": "1"}
     add_forecast(dataset, VARIABLE, forecast, DIMENSIONS, partial(on_grid, schema), about)

@@ -8,9 +8,9 @@ from hpcml.data.shards.schema import Schema
 
 def histories(x: Any, schema: Schema) -> list[Any]:
     """From an array or tensor as the shards give it: for each label of a day, samples x steps x channels x grid."""
-    rows, columns = schema.manifest["shape"][-2:]
+    rows, columns = schema.manifest.shape[-2:]
     steps = x.reshape(*x.shape[:2], -1, rows, columns).swapaxes(1, 2)
-    labels, length = schema.manifest["target_shape"][0], schema.manifest["history"]
+    labels, length = schema.manifest.target_shape[0], schema.manifest.history
     ends = (steps.shape[1] - schema.steps_a_day * later // labels for later in reversed(range(labels)))
     return [steps[:, end - length : end] for end in ends]
 

@@ -10,11 +10,12 @@ from hpcml.data.days import DAY
 from hpcml.data.grids import latlon, regrid
 from hpcml.data.grids.regrid import Grid
 from hpcml.data.predictors.source import PredictorSource
+from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.tally import Tally
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment, periods
 from hpcml.experiment.targets import StormsTarget
-from hpcml.tasks.common.task import Extras, TargetSource
+from hpcml.tasks.common.day_sources import Extras, TargetSource
 from hpcml.tasks.events.labels import Thresholds, coverage_of, open_catalogue
 
 
@@ -24,7 +25,10 @@ class _Labels(TargetSource):
         self.target, self.day_start, self.grid = experiment.target, experiment.predictors.day_start, predictors.grid
         self.shape = (self.target.labels_a_day, *self.grid.shape)
         history = experiment.predictors.history or predictors.steps // self.shape[0]
-        self.manifest = {"target_shape": self.shape, "history": history, "day_start": self.day_start}
+        self.manifest = Manifest(target_shape=self.shape, history=history, day_start=self.day_start)
+
+    def summarise(self, y: Tally) -> str:
+        return f"{int(y.total.sum())} storms among {int(y.count.sum())} labels"
 
     def extras(self, training: Tally) -> Extras:
         constants = {

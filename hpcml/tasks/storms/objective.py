@@ -1,7 +1,6 @@
 """What the networks minimise."""
 
 import math
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch.nn.functional import softplus
 from hpcml.data.quantities import names
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
-from hpcml.experiment import own_code
 from hpcml.experiment.variants import Model
 from hpcml.models import adapters
 from hpcml.tasks.storms.histories import histories, log_weight
@@ -31,18 +29,16 @@ class Forecaster(nn.Module):
 
     def __init__(self, model: Model, schema: Schema) -> None:
         super().__init__()
-        channels = [schema.manifest["channels"][schema.channels.index(name)] for name in model.variables]
-        is_wind = [names.quantity(channel["name"], channel.get("level"))[0] in _WINDS for channel in channels]
+        channels = [schema.manifest.channels[schema.channels.index(name)] for name in model.variables]
+        is_wind = [names.quantity(channel.name, channel.level)[0] in _WINDS for channel in channels]
         self.body: Any
-        if model.row.is_own:
-            build, inputs = own_code.function(model.settings, "base"), schema.manifest["history"] * len(channels)
-            maps = adapters.for_maps(build, inputs, 1, *schema.manifest["shape"][-2:])
+        if model.row.is_plain:
+            build, inputs = model.builder(), schema.manifest.history * len(channels)
+            maps = adapters.for_maps(build, inputs, 1, *schema.manifest.shape[-2:])
             self.body = nn.Sequential(nn.Flatten(1, 2), maps, nn.Flatten())
         else:
-            self.body = pkgutil.resolve_name(model.row.code)(
-                is_wind, model.settings["patch"], model.settings["dropout"]
-            )
-        lowest = np.array(schema.manifest["statistics"]["min"], np.float32)[None, :, None, None]
+            self.body = model.builder()(is_wind, model.settings["patch"], model.settings["dropout"])
+        lowest = np.array(schema.manifest.statistics.min, np.float32)[None, :, None, None]
         least = torch.from_numpy(schema.standardise(lowest, model.variables))
         self.register_buffer("least", least)
         self.register_buffer("is_skewed", least > -_SKEWED_WITHIN)
@@ -59,7 +55,7 @@ class WeightedCrossEntropy(Objective):
     shift = 0.0
 
     def __init__(self, model: Model, schema: Schema, seed: int) -> None:
-        super().__init__(Forecaster(model, schema), model.settings, seed)
+        super().__init__(Forecaster(model, schema), model.settings, seed, model.own_function("loss"))
         self.schema = schema
 
     def adapt(self, shards: Shards, rows: np.ndarray) -> np.ndarray:
@@ -70,12 +66,7 @@ class WeightedCrossEntropy(Objective):
         return rows
 
     def training_loss(self, x: Tensor, y: Tensor) -> Tensor:
-        if "reconstruction" not in self.settings:
-            return self._loss(self._log_odds(x), y, self.shift)
-        outputs, errors = self.network.body.with_reconstruction(self._histories(x))
-        rebuilt = known_sum(_by_label(errors, x), y)
-        log_odds = _by_label(outputs, x) + self.network.prior
-        return self._loss(log_odds, y, self.shift) + self.settings["reconstruction"] * rebuilt
+        return self._loss(self._log_odds(x), y, self.shift)
 
     def validation_loss(self, x: Tensor, y: Tensor, days: np.ndarray) -> Tensor:
         return self._loss(self._log_odds(x), y, 0)
@@ -92,6 +83,16 @@ class WeightedCrossEntropy(Objective):
 
     def _log_odds(self, x: Tensor) -> Tensor:
         return _by_label(self.network.body(self._histories(x)), x) + self.network.prior
+
+
+class WithReconstruction(WeightedCrossEntropy):
+    """The autoencoders also learn to rebuild their inputs."""
+
+    def training_loss(self, x: Tensor, y: Tensor) -> Tensor:
+        outputs, errors = self.network.body.with_reconstruction(self._histories(x))
+        rebuilt = known_sum(_by_label(errors, x), y)
+        log_odds = _by_label(outputs, x) + self.network.prior
+        return self._loss(log_odds, y, self.shift) + self.settings["reconstruction"] * rebuilt
 
 
 def _by_label(values: Tensor, x: Tensor) -> Tensor:

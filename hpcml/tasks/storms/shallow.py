@@ -6,7 +6,6 @@ from scipy.special import expit
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.experiment.variants import Model
-from hpcml.models import boosting
 from hpcml.models.search import inner_folds
 from hpcml.tasks.common.task import Arrays
 from hpcml.tasks.storms.histories import histories, log_weight
@@ -33,17 +32,19 @@ def fit(model: Model, shards: Shards, rows: np.ndarray, blocks: np.ndarray, seed
     x, y, is_held = map(np.concatenate, (features, outcomes, held))
     weights = (np.exp([0, shift]) / shares)[y]
     return {
-        "model": boosting.fit(x, y, weights, is_held, seed=seed, trees=model.settings["trees"]),
+        "model": model.builder().fit(x, y, weights, is_held, seed=seed, trees=model.settings["trees"]),
         "shift": np.array([shift]),
     }
 
 
-def predict(model: Model, schema: Schema, arrays: Arrays, x: np.ndarray) -> np.ndarray:
+def predict(model: Model, schema: Schema, arrays: Arrays, x: np.ndarray, days: np.ndarray, seed: int) -> Arrays:
     features = _features(model, schema, x)
-    log_odds = boosting.log_odds(arrays["model"], features.reshape(-1, features.shape[-1])) - arrays["shift"]
-    return expit(log_odds).reshape(features.shape[:-1]).astype(np.float32)
+    log_odds = model.builder().log_odds(arrays["model"], features.reshape(-1, features.shape[-1])) - arrays["shift"]
+    return {"mean": expit(log_odds).reshape(features.shape[:-1]).astype(np.float32)}
 
 
 def _features(model: Model, schema: Schema, x: np.ndarray) -> np.ndarray:
     """Days x labels x cells x features."""
-    return np.stack([boosting.features(own, model.settings["patch"]) for own in histories(x, schema)], axis=1)
+    return np.stack(
+        [model.builder().features(steps, model.settings["patch"]) for steps in histories(x, schema)], axis=1
+    )

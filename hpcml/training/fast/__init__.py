@@ -1,1 +1,55 @@
-"""x"""
+"""Faster stand-ins for parts of torch. They rely on its internals, which no code outside this package touches.
+
+HPCML_STOCK_TORCH=1 turns all of them off.
+"""
+
+import importlib
+import os
+from collections.abc import Sequence
+from inspect import unwrap
+from types import ModuleType
+
+import torch
+from torch import Tensor, nn
+
+SWITCH = "HPCML_STOCK_TORCH"
+
+
+class _Adam(torch.optim.Adam):
+    """Adam without the decorators that prepare it for `torch.compile`, which take over a second to load that."""
+
+    add_param_group = unwrap(torch.optim.Adam.add_param_group)
+    zero_grad = unwrap(torch.optim.Adam.zero_grad)
+    state_dict = unwrap(torch.optim.Adam.state_dict)
+    load_state_dict = unwrap(torch.optim.Adam.load_state_dict)
+    step = torch.no_grad()(unwrap(torch.optim.Adam.step))
+
+
+def adam_class() -> type[torch.optim.Adam]:
+    return _Adam if _is_on() else torch.optim.Adam
+
+
+def layers_for(device: torch.device, precision: str) -> ModuleType | None:
+    """The module with the faster layers, unless they are turned off or cannot work on this torch and processor."""
+    is_suited = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    probe = nn.Conv2d(1, 1, 1, device="meta")
+    has_hooks = hasattr(probe, "_conv_forward") and hasattr(probe, "_reversed_padding_repeated_twice")
+    if (device.type, precision) != ("cpu", "fp32") or not (_is_on() and is_suited and has_hooks):
+        return None
+    try:
+        return importlib.import_module(".layers", __name__)  # only here, since it loads a compiler
+    except (ImportError, AttributeError, OSError):  # no Numba, or a torch without GNU OpenMP
+        return None
+
+
+def in_place(operation: str, targets: Sequence[Tensor], sources: Sequence[Tensor], *arguments: float) -> None:
+    """Apply a method such as `copy_` or `lerp_` to each target and its source, in one call where torch has one."""
+    if _is_on() and (together := getattr(torch, f"_foreach_{operation}", None)):
+        together(list(targets), list(sources), *arguments)
+    else:
+        for target, source in zip(targets, sources, strict=True):
+            getattr(target, operation)(source, *arguments)
+
+
+def _is_on() -> bool:
+    return os.environ.get(SWITCH, "") in ("", "0")

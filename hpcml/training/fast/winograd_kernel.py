@@ -30,7 +30,7 @@ _LANES = 16 if "+avx512f" in _FEATURES else 8
 _ROWS, _MOST_VECTORS = _LANES // 2, 3  # a block of sums takes three quarters of the registers
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_FLOAT, _LANES)
-_TORCH = ctypes.CDLL(torch._C.__file__)
+_IN_PARALLEL = ctypes.CDLL(torch._C.__file__).GOMP_parallel
 
 _compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
 
@@ -80,9 +80,7 @@ def run(shares: Sequence[ThreadWork]) -> None:
     """Side by side on torch's own OpenMP threads. Those spin while they wait, and would hold up any others."""
     table = np.array([len(shares), *(n for work in shares for n in (*chain(*work[:-1]), work.bias))], dtype=np.int64)
     # On all of them, since OpenMP would end those that a smaller team leaves out.
-    _TORCH.GOMP_parallel(
-        *map(ctypes.c_void_p, (_compiled_work().address, table.ctypes.data)), torch.get_num_threads(), 0
-    )
+    _IN_PARALLEL(*map(ctypes.c_void_p, (_compiled_work().address, table.ctypes.data)), torch.get_num_threads(), 0)
 
 
 def _matrices(kernel: int) -> list[np.ndarray]:

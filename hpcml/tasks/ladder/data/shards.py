@@ -1,15 +1,15 @@
 """Shards that hold every rung of each sample, and the view of one step in one climate that a member trains on."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hpcml.data import days
 from hpcml.data.shards import blocks
+from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.reader import Shards
+from hpcml.data.shards.schema import Schema
 from hpcml.experiment.ladder import part_name
 from hpcml.models.steps import LadderStep
 
@@ -18,20 +18,22 @@ def dataset_of(rung: int) -> str:
     return f"y{rung}" if rung else "x"
 
 
-def steps_of(manifest: Mapping[str, Any], climate: str) -> list[LadderStep]:
-    return [
-        LadderStep(
-            tuple(own["shape"]), (np.array(own["rows"]), np.array(own["columns"])), own["ratio"], own["conserves"]
-        )
-        for own in manifest["climates"][climate]["steps"]
-    ]
+def steps_of(manifest: Manifest, climate: str) -> list[LadderStep]:
+    steps = manifest.climates[climate].steps
+    return [LadderStep(s.shape, (np.array(s.rows), np.array(s.columns)), s.ratio, s.conserves) for s in steps]
 
 
-def step_of_part(manifest: Mapping[str, Any], part: str) -> tuple[str, int]:
+def step_of_part(manifest: Manifest, part: str) -> tuple[str, int]:
     """The climate, and the rung that the step starts from."""
-    km = manifest["rungs"]
-    steps = ((climate, rung) for climate in manifest["climates"] for rung in range(len(km) - 1))
+    km = manifest.rungs
+    steps = ((climate, rung) for climate in manifest.climates for rung in range(len(km) - 1))
     return next((climate, rung) for climate, rung in steps if part_name(climate, *km[rung : rung + 2]) == part)
+
+
+class StepSchema(Schema):
+    """What the network of one step must know of the data."""
+
+    step: LadderStep
 
 
 class RungShards(Shards):
@@ -45,9 +47,9 @@ class RungShards(Shards):
         return np.column_stack([self.seconds, self._read_all("twin").astype(np.int64)])
 
     def rows_of(self, climate: str, split: str) -> np.ndarray:
-        parts = self.manifest["parts"]
-        is_own = np.repeat([part["climate"] == climate for part in parts], [part["samples"] for part in parts])
-        return np.flatnonzero(is_own & (self._splits == split))
+        parts = self.manifest.parts
+        is_of_climate = np.repeat([part.climate == climate for part in parts], [part.samples for part in parts])
+        return np.flatnonzero(is_of_climate & (self._splits == split))
 
     def groups(self, rows: np.ndarray) -> np.ndarray:
         """The simulation or rain day of each of a climate's rows, numbered from zero."""
@@ -61,24 +63,24 @@ class RungShards(Shards):
         return self._read_all("group")
 
 
-class StepShards(RungShards):
+class StepShards(RungShards, StepSchema):
     """Outside the validation `fold`, every climate gives as many training rows as the one with the fewest."""
 
     def __init__(self, folder: Path, part: str, fold: int | None) -> None:
         super().__init__(folder)
         self.climate, self.start = step_of_part(self.manifest, part)
         self.fold, self.step = fold, steps_of(self.manifest, self.climate)[self.start]
-        self.manifest |= {
-            "fingerprint": f"{self.manifest['fingerprint']} {part} {fold}",
-            "shape": [1, *self.step.shape],
-            "target_shape": [1, *self.step.fine_shape],
-        }
+        self.manifest = self.manifest.changed(
+            fingerprint=f"{self.manifest.fingerprint} {part} {fold}",
+            shape=(1, *self.step.shape),
+            target_shape=(1, *self.step.fine_shape),
+        )
 
     def rows(self, split: str) -> np.ndarray:
         rows = self.rows_of(self.climate, split)
         if split != "train":
             return rows
-        fewest = min(self._is_trained_on(self.rows_of(name, split)).sum() for name in self.manifest["climates"])
+        fewest = min(self._is_trained_on(self.rows_of(name, split)).sum() for name in self.manifest.climates)
         trained = rows[self._is_trained_on(rows)]
         return np.union1d(np.setdiff1d(rows, trained), trained[np.arange(fewest) * len(trained) // max(1, fewest)])
 
