@@ -190,7 +190,8 @@ def test_separate_simulations_at_any_ratio_keep_their_grids_and_hours_together(t
     )
     shards = RungShards(run.path / "shards/source")
     assert np.bincount(shards.groups(shards.rows_of("", "train"))).tolist() == [36] * 3  # the third ends in August
-    assert run.ranking().rmse["pr_48to25", "bilinear"] < 0.02  # a plane; a shift by one cell would give 0.2
+    # A plane is interpolated exactly, except in the 2 of 9 columns that lie 4 km beyond the outer coarse centres.
+    assert run.ranking().rmse["pr_48to25", "bilinear"] == pytest.approx(4 / 111.2 * (2 / 9) ** 0.5, rel=1e-3)
     found, grid = run.predict(coarse[-1], "gan"), xr.load_dataset(fine[0])
     np.testing.assert_allclose(found.lon, grid.lon, atol=1e-4)
     np.testing.assert_allclose(found.pr_draws, run.predictions("gan").pr_draws, rtol=1e-4)
