@@ -207,7 +207,9 @@ def test_climates_train_on_equal_data_and_a_break_below_12_km_is_found_at_that_s
     assert [(own["start"], own["end"]) for own in verdicts if own["verdict"] == "breaks"] == [(12, 3), (24, 3)]
     assert verdicts[0]["verdict"] == "no break found"
     scene = coarsened(xr.load_dataset(data / "synthetic_warmer.nc").isel(time=slice(40)), 4)
-    assert run.predict(scene, climate="current").pr_draws.var() < 0.9 * run.predict(scene).pr_draws.var()
+    current, warmer = (run.predict(scene, climate=name).pr_draws.var() for name in ("current", None))
+    shared = scene.pr.var()  # both conserve the coarse cells' rain, so only the variance within those can differ
+    assert current - shared < 0.5 * (warmer - shared)
 
 
 @pytest.mark.parametrize(
