@@ -39,7 +39,9 @@ def test_indices_agree_with_metpy(soundings):
         theta = calc.equivalent_potential_temperature(p, own, dew).m
         assert convection.theta_e(850, ts[0], qs[0]) == pytest.approx(at(theta, 850)[0], abs=0.1)
         expected = calc.surface_based_cape_cin(p, own, dew)[0].m
-        assert convection.cape(LEVELS, t, q)[column] == pytest.approx(expected, rel=0.03, abs=30)
+        # MetPy has other formulas for the condensation level and saturation. With our coarser steps, a column of
+        # 483 J/kg comes out 17 higher.
+        assert convection.cape(LEVELS, t, q)[column] == pytest.approx(expected, rel=0.03, abs=20)
     assert convection.cape(LEVELS, t, q).max() > 2000
 
 
