@@ -74,7 +74,9 @@ def test_the_models_recover_the_rule_with_calibrated_probabilities(data, run):
         file = run.predictions(name)
         truth = xr.load_dataset(data / "synthetic_truth.nc").probability.sel(time=file.time, latitude=file.lat.values)
         event, p, found = file.event.values.ravel(), file.probability.values.ravel(), run.ranking().loc[name]
-        assert found.auc > metrics.roc_auc_score(event, truth.values.ravel()) - 0.05
+        # On two seasons the trees end 0.03 below the rule's AUC and the networks 0.04, with a standard error of 0.01.
+        margin = 0.04 if name == "catboost" else 0.05
+        assert found.auc > metrics.roc_auc_score(event, truth.values.ravel()) - margin
         assert p.mean() == pytest.approx(truth.mean().item(), rel=0.2)  # although training weighed storms twentyfold
         assert found.auc == pytest.approx(metrics.roc_auc_score(event, p), abs=1e-5)
         assert found.f1 == pytest.approx(metrics.f1_score(event, p > file.probability.threshold))
