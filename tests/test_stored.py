@@ -57,8 +57,11 @@ def test_predictions_are_those_of_the_day_it_was_saved(run, task):
 
 def test_its_shards_and_members_are_taken_as_they_are_and_give_the_same_scores(run, task):
     saved = run.scores()
-    if task == "storms":  # what is cross-fitted on its single fold was cut by cases then, and by whole days now
-        saved = saved.query("split == 'test' and model != 'blend' and metric not in ['ets', 'f1', 'recall']")
+    if task == "storms":
+        # The archive cross-fits on fifths of its one fold's cases, and hpcml on whole days. That moves the calibrated
+        # validation probabilities, and with them the blend's weights and the thresholds.
+        unmoved = "split == 'test' and model != 'blend' and metric not in ['ets', 'f1', 'recall']"
+        saved = saved.query(f"model == 'climatology' or ({unmoved})")
     saved = saved.set_index(ROW).value
     products = [*run.path.glob("shards/*/*.h5"), *run.path.glob("members/**/weights.safetensors")]
     written = [path.stat().st_mtime_ns for path in products]
