@@ -80,7 +80,8 @@ def test_constrained_heads_keep_the_order(name, dtype, size, level):
     head.std.uniform_(0.1, 8)
     values = head.to(dtype)(size * torch.randn(200, 3, 50).to(dtype))
     assert not (values[:, 1:] < values[:, :-1]).any()
-    assert size > 30 or values.isfinite().all()
+    overflows = size > 30 and dtype == torch.float16  # a quarter of these values pass its largest, 65504
+    assert values.isfinite().float().mean() >= (0.7 if overflows else 1)
 
 
 @pytest.mark.parametrize("name", heads.HEADS)
