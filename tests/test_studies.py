@@ -1,4 +1,4 @@
-"""The studies in jobs/experiments/, at small size on synthetic files in their data's layout."""
+"""The Puerto Rico study at small size, on synthetic files in its data's layout, and the list of studies."""
 
 import shutil
 
@@ -16,8 +16,8 @@ HOURS = 5
 SMALL = {"train.members": 1, "train.steps": 2, "train.batch": 2, "train.width": 4, "train.blocks": 1}
 
 
-def test_every_study_is_run_by_a_test():
-    """The others are in test_run, test_field_runs and test_storms."""
+def test_no_study_is_added_unnoticed():
+    """Compares names only. test_run, test_field_runs and test_storms run the other four, without their scenarios."""
     tested = {"catrare", "constraints", "convective_hazards", "era5_to_eobs", "puerto_rico"}
     assert {path.stem for path in STUDIES.glob("*.toml")} == tested
 
