@@ -24,15 +24,14 @@ def draw_chart(table):
     names, *ratios = zip(*rows, strict=True)
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     panel, places = figure.subplots(), np.arange(len(names))
-    sides = zip(ratios, ("a plain loop", "a hand-tuned loop"), (BLUE, ORANGE), (-0.2, 0.2), (3, 2), strict=True)
-    for values, label, colour, shift, aim in sides:
+    sides = zip(ratios, ("a plain loop", "a hand-tuned loop"), (BLUE, ORANGE), (-0.2, 0.2), strict=True)
+    for values, label, colour, shift in sides:
         panel.bar(places + shift, np.array(values, float), 0.4, color=colour, label=f"against {label}")
-        panel.axhline(aim, color=colour, linestyle=":", linewidth=1, label=f"aim against {label}")
     panel.axhline(1, color="black", linewidth=0.6)
     panel.set_xticks(places, names, rotation=40, ha="right")
     panel.set_ylabel("Times as fast, on a CPU")
     panel.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=4, frameon=False, fontsize=8)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=8)
     figure.savefig(DOCS / "speed.png", dpi=100)
 
 
