@@ -1,1 +1,1 @@
-"""Plain torch modules and scikit-learn fits, one family a file. `table` lists them by name."""
+"""The models: torch networks and scikit-learn fits, one family to a file. `table` lists them by name."""

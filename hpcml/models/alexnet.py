@@ -1,4 +1,4 @@
-"""AlexNet (Krizhevsky et al., 2012), on 227x227 cells."""
+"""AlexNet (Krizhevsky et al., 2012). It maps batch x channels x 227 x 227 to two logits."""
 
 from torch import nn
 

@@ -1,4 +1,4 @@
-"""ALL-CNN-C (Springenberg et al., 2015), on 32x32 cells."""
+"""ALL-CNN-C (Springenberg et al., 2015). It maps batch x channels x 32 x 32 to two logits."""
 
 from torch import nn
 

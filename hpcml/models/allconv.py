@@ -11,6 +11,7 @@ WIDTHS = (128, 64, 32, 16)
 
 
 def allconv(channels: int, outputs: int, geometry: Geometry, dropout: float = 0.3) -> nn.Module:
+    """Build five 5x5 convolutions, from batch x channels x rows x columns to batch x outputs x points."""
     hidden = [
         layer
         for inputs, width in pairwise([channels, *WIDTHS])

@@ -1,4 +1,4 @@
-"""One random forest for all points, from the predictors interpolated to a point and from where that is."""
+"""One random forest (Breiman, 2001) for all points. It sees a point's predictors, position and mean value."""
 
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
@@ -14,7 +14,7 @@ FEWEST_CASES_A_LEAF = 5
 
 
 def fit(x: Rows, y: Rows, *, geometry: Geometry, blocks: np.ndarray, seed: int, trees: int) -> dict[str, np.ndarray]:
-    """`x` is days x variables x rows x columns, and `y` days x points with NaN where there is no value."""
+    """Fit anomalies. `x` is days x variables x rows x columns, and `y` days x points with NaN for gaps."""
     pieces, random = day_spans(x.shape, y.shape[1]), np.random.default_rng(seed)
     total, known = np.zeros((2, y.shape[1]))
     for values in (y[days] for days in pieces):
@@ -47,7 +47,7 @@ def predict(arrays: dict[str, np.ndarray], x: np.ndarray, geometry: Geometry) ->
 
 
 def _features(x: np.ndarray, geometry: Geometry, mean: np.ndarray) -> np.ndarray:
-    """Days x points x features."""
+    """Return days x points x features: the interpolated predictors, then the point's position and mean."""
     place = np.column_stack([geometry.points, mean]).astype(np.float32)
     local = geometry.interpolate(x).transpose(0, 2, 1)
     return np.concatenate([local, np.broadcast_to(place, (len(x), *place.shape))], axis=2)

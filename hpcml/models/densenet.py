@@ -1,4 +1,4 @@
-"""DenseNet-40-12 (Huang et al., 2017), on 32x32 cells."""
+"""DenseNet-40-12 (Huang et al., 2017). It maps batch x channels x 32 x 32 to two logits."""
 
 import torch
 from torch import Tensor, nn

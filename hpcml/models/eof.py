@@ -6,7 +6,7 @@ import numpy as np
 
 
 def fit(x: np.ndarray, keep: int | Literal["north", "authors"]) -> tuple[np.ndarray, np.ndarray]:
-    """The centre (cells) and the leading patterns (cells x modes) of samples x cells `x`.
+    """Return the mean (cells) and the leading EOFs (cells x modes) of `x`, which is samples x cells.
 
     Both rules keep modes up to and including the first whose eigenvalue is not told from the next:
 

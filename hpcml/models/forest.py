@@ -1,4 +1,4 @@
-"""A random forest, fitted by scikit-learn and kept as flat arrays of nodes."""
+"""A random forest (Breiman, 2001) for events, fitted by scikit-learn and stored as flat arrays of nodes."""
 
 from typing import Any
 
@@ -17,12 +17,12 @@ def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, trees: i
 
 
 def predict(arrays: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
-    """The share of the trees' votes for an event."""
+    """Return the share of the trees' votes for an event, for each row of samples x features."""
     return mean_of_leaves(arrays, arrays["probability"], x)
 
 
 def nodes_of(forest: Any) -> dict[str, np.ndarray]:
-    """The nodes of all trees, numbered through. A leaf is its own child on both sides."""
+    """Return the nodes of all trees as flat arrays, numbered consecutively. A leaf has itself as both children."""
     fitted = [member.tree_ for member in forest]
     roots = np.cumsum([0] + [tree.node_count for tree in fitted[:-1]])
     children = []
@@ -38,12 +38,13 @@ def nodes_of(forest: Any) -> dict[str, np.ndarray]:
 
 
 def mean_of_leaves(arrays: dict[str, np.ndarray], values: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return, for each row of samples x features, the mean of `values` at the leaves that it reaches."""
     x = np.ascontiguousarray(x, np.float32)  # scikit-learn places its thresholds between float32 values
     roots, children, feature = (arrays[name].astype(np.intp).ravel() for name in ("roots", "children", "feature"))
     total = np.zeros(len(x))
     for span in spans(len(x), _WALKS_AT_ONCE):
-        for own in cut(roots, _WALKS_AT_ONCE // len(x[span])):
-            leaves = _walk(own, children, feature, arrays["threshold"], x[span])
+        for some_roots in cut(roots, _WALKS_AT_ONCE // len(x[span])):
+            leaves = _walk(some_roots, children, feature, arrays["threshold"], x[span])
             for of_one_tree in values[leaves]:  # in a fixed order, so that the size of `x` changes no rounding
                 total[span] += of_one_tree
     return total / len(roots)
@@ -52,7 +53,7 @@ def mean_of_leaves(arrays: dict[str, np.ndarray], values: np.ndarray, x: np.ndar
 def _walk(
     roots: np.ndarray, children: np.ndarray, feature: np.ndarray, threshold: np.ndarray, x: np.ndarray
 ) -> np.ndarray:
-    """The leaf of each tree for each sample."""
+    """Return the leaf that each sample reaches in each tree, as trees x samples."""
     leaves = np.repeat(roots, len(x))
     nodes, walks, rows = leaves, np.arange(len(leaves)), np.tile(np.arange(len(x)) * x.shape[1], len(roots))
     while len(walks):

@@ -42,32 +42,32 @@ class Geometry:
 
     @property
     def ratio(self) -> float:
-        """How many times finer a target grid is; 1 for stations."""
+        """How many times finer the target's grid is than the predictors'; 1 for stations."""
         axes = [axis for axis in range(2) if self.is_grid and self.wanted.shape[axis] > 1]
         steps = [np.median(np.linalg.norm(np.diff(self.positions, axis=axis), axis=-1)) for axis in axes]
         return float(1 / np.mean(steps)) if steps else 1.0
 
     def refined(self, factor: int) -> "Geometry":
-        """The same target, on a grid with each of the predictors' cells cut into `factor` x `factor`."""
+        """Return the same target, placed on a grid with each predictor cell cut into `factor` x `factor`."""
         shape = (factor * self.shape[0], factor * self.shape[1])
         return replace(self, shape=shape, positions=(self.positions + 0.5) * factor - 0.5)
 
     def as_image(self) -> "Geometry":
-        """The smallest box around the wanted cells. Stations become one column."""
+        """Crop the target to the smallest box around the wanted cells. Stations become an image of one column."""
         if not self.is_grid:
             return replace(self, positions=self.points[:, None], wanted=np.ones((len(self.points), 1), bool))
         box = tuple(slice(index.min(), index.max() + 1) for index in np.nonzero(self.wanted))
         return replace(self, positions=self.positions[box], wanted=self.wanted[box])
 
     def interpolate(self, fields: np.ndarray) -> np.ndarray:
-        """From ... x rows x columns to ... x wanted points, bilinearly."""
+        """Interpolate bilinearly from ... x rows x columns to ... x wanted points."""
         flat = fields.reshape(-1, self.shape[0] * self.shape[1])
         weights = bilinear_weights(self.points, self.shape).astype(fields.dtype)
         return (weights @ flat.T).T.reshape(*fields.shape[:-2], -1)
 
 
 def bilinear_weights(positions: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """Positions x cells. A position beyond an edge takes the value at the edge."""
+    """Return interpolation weights as positions x cells. A position beyond an edge takes the value at the edge."""
     last = np.subtract(shape, 1)
     inside = positions.reshape(-1, 2).clip(0, last).round(9)
     low = np.floor(inside).astype(int)

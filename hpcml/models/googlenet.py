@@ -1,4 +1,4 @@
-"""GoogLeNet as BN-Inception (Ioffe and Szegedy, 2015) without auxiliary heads, on 224x224 cells."""
+"""BN-Inception (Ioffe and Szegedy, 2015) without auxiliary heads: batch x channels x 224 x 224 to two logits."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from hpcml.models.parts import CLASSES, GlobalMean, classifier, max_pool
 
 
 class Widths(NamedTuple):
-    """Filters in each branch of a module. One without a pointwise branch halves the grid."""
+    """The filters in each branch of an Inception module. A module with no pointwise branch halves the grid."""
 
     pointwise: int
     single: tuple[int, int]

@@ -1,7 +1,7 @@
-"""From a network's raw outputs, batch x variables x points, to values in physical units.
+"""Output heads, which turn a network's raw outputs (batch x variables x points) into physical units.
 
-Raw zeros give each point's `mean`, and a raw one about its `std`. The constrained heads of González-Abad et al.
-(2023) build each variable on the one before. Rounding is monotonic, so their order holds in any precision.
+A raw 0 gives each point's `mean`, and a raw 1 about one `std` more. The constrained heads of González-Abad et al.
+(2023) build each variable on the one before, so that Tmin <= Tmean <= Tmax holds in any floating-point precision.
 """
 
 import math
@@ -31,7 +31,7 @@ class Unconstrained(nn.Module):
 
 
 class Additive(Unconstrained):
-    """Each variable is the one before plus something positive."""
+    """y_k = y_(k-1) + gap_k, where gap_k is the climatological difference times a softplus of the raw output."""
 
     def forward(self, raw: Tensor) -> Tensor:
         values = [self.mean[0] + self.std[0] * raw[:, 0]]
@@ -46,7 +46,7 @@ class Additive(Unconstrained):
 
 
 class Multiplicative(Additive):
-    """Each variable is the one before times at least one, on a scale whose zero lies far below any value."""
+    """y_k = y_(k-1) (1 + r_k) with r_k >= 0, on a scale whose zero lies far below any value."""
 
     def forward(self, raw: Tensor) -> Tensor:
         zero = self.mean.amin(0) - _ZERO_BELOW_MEAN * self.std.amax(0)
@@ -58,7 +58,7 @@ class Multiplicative(Additive):
 
 
 class BernoulliGamma(nn.Module):
-    """From three raw values, the chance of a wet day and the gamma distribution of its rain above `WET_FROM`."""
+    """Rain as a wet-day probability p and a gamma distribution of the excess y over `WET_FROM` (Cannon, 2008)."""
 
     wet_odds: Tensor
     wet_mean: Tensor
@@ -69,12 +69,12 @@ class BernoulliGamma(nn.Module):
         self.register_buffer("wet_mean", torch.ones(variables, points))
 
     def forward(self, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The log-odds, the shape and the scale, from batch x variables x 3 x points."""
+        """Return the log-odds of p, the shape and the scale, from batch x variables x 3 x points."""
         shape, scale = raw[:, :, 1:].clamp(-8, 4).exp().unbind(2)
         return raw[:, :, 0] + self.wet_odds.log(), shape, scale * self.wet_mean
 
     def loss(self, raw: Tensor, rain: Tensor) -> Tensor:
-        """The negative log-likelihood of each value."""
+        """Return each value's negative log-likelihood: -ln(1 - p) if dry, and -ln(p Gamma(y; shape, scale)) if wet."""
         log_odds, shape, scale = self(raw)
         is_wet = rain > WET_FROM
         excess = torch.where(is_wet, rain - WET_FROM, 1)

@@ -25,7 +25,7 @@ def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
 
 
 class Zoom(nn.Module):
-    """Bilinear interpolation to a step's fine cells, from a grid `factor` times finer than its coarse one."""
+    """Interpolates bilinearly to a step's fine grid, from a grid `factor` times finer than its coarse grid."""
 
     rows: Tensor
     columns: Tensor
@@ -42,7 +42,7 @@ class Zoom(nn.Module):
 
 
 class Grids(nn.Module):
-    """What a generator must know of the grids at hand. Its weights serve any."""
+    """The interpolation layers for one pair of grids. They are kept apart so that a generator works on any domain."""
 
     def __init__(self, step: LadderStep) -> None:
         super().__init__()
@@ -73,10 +73,11 @@ class _ResidualInResidual(nn.Sequential):
 
 
 class Generator(nn.Module):
-    """Gives a factor on the interpolated coarse rain. Where it `conserves`, each block is scaled to its coarse cell.
+    """Predicts fine rain as a factor on the interpolated coarse rain, from that rain and noise.
 
-    `drizzle` is the rain below which the logarithm of its input flattens out. A `body` takes the place of the
-    blocks, from `width` maps on the coarse grid to as many.
+    If it `conserves`, each block of fine cells is scaled to the mean of its coarse cell (the softmax layer of Harder et
+    al., 2023). Rain enters as ln(1 + rain / `drizzle`). A `body` replaces the residual blocks, and must map `width`
+    channels on the coarse grid to as many.
     """
 
     def __init__(
@@ -90,7 +91,7 @@ class Generator(nn.Module):
     ) -> None:
         super().__init__()
         self.factor, self.conserves, self.drizzle = factor, conserves, drizzle
-        # Coarse cells beyond which an input changes nothing.
+        # The receptive field's radius, in coarse cells.
         self.reach = _REACH_OF_A_BODY if body is not None else 15 * blocks + 7
         fine = width // 2
         self.first = _convolution(1 + COARSE_NOISE, width)
@@ -103,7 +104,7 @@ class Generator(nn.Module):
         )
 
     def forward(self, rain: Tensor, coarse_noise: Tensor, fine_noise: Tensor, grids: Grids) -> Tensor:
-        """From batch x 1 x rows x columns, with NaN for missing cells, to batch x fine rows x fine columns."""
+        """Map batch x 1 x rows x columns, with NaN for missing cells, to batch x fine rows x fine columns."""
         rain = filled(rain)
         smooth = self.logarithm(grids.rain(rain))
         x = self.first(stacked(self.logarithm(rain) / 2, coarse_noise))
@@ -122,14 +123,14 @@ class Generator(nn.Module):
 
 
 def filled(rain: Tensor) -> Tensor:
-    """A missing cell takes the mean of its known neighbours, or else no rain."""
+    """Fill each missing cell with the mean of its known neighbours, or with zero if it has none."""
     known, values = ~rain.isnan(), rain.nan_to_num()
-    total, share = (avg_pool2d(own, 3, 1, 1) for own in (values, known.to(rain.dtype)))
+    total, share = (avg_pool2d(layer, 3, 1, 1) for layer in (values, known.to(rain.dtype)))
     return torch.where(known, values, total / share.clamp(min=1e-6))
 
 
 class Critic(nn.Sequential):
-    """How real a fine field looks beside its interpolated coarse one; both as logarithms, in two channels."""
+    """Rates how real each patch of a fine field looks. Its two channels are fine and interpolated coarse log rain."""
 
     def __init__(self, width: int = 32) -> None:
         super().__init__(

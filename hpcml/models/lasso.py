@@ -1,4 +1,4 @@
-"""L1 logistic regression, with the penalty chosen by cross-validation."""
+"""The lasso (Tibshirani, 1996): L1-penalised logistic regression, with the penalty chosen by cross-validation."""
 
 import numpy as np
 from scipy.special import expit
@@ -14,7 +14,7 @@ _C_FACTORS = np.geomspace(1.5, 100, 8)
 
 
 def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int) -> Arrays:
-    """Weights for samples x features `x` and 0/1 `y`. Samples of one block stay together in the search."""
+    """Fit p = sigmoid(b + w.x) to samples x features `x` and 0/1 `y`. Cross-validation holds out whole `blocks`."""
     smallest_c = l1_min_c(x - x.mean(axis=0), y, loss="log", fit_intercept=False) * len(x)
 
     def solve(x: np.ndarray, y: np.ndarray, factor: float) -> Arrays:

@@ -10,7 +10,7 @@ _VALUES_A_PIECE = 2**22
 
 
 def fit(x: Rows, y: Rows, *, geometry: Geometry, blocks: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """`x` is days x variables x rows x columns, and `y` days x points with NaN where there is no value."""
+    """Fit y = b + w.x at each point. `x` is days x variables x rows x columns, `y` days x points with NaN for gaps."""
     size = x.shape[1] + 1
     gram, moments = np.zeros((y.shape[1], size, size)), np.zeros((y.shape[1], size, 1))
     for span in day_spans(x.shape, y.shape[1]):
@@ -27,9 +27,9 @@ def fit(x: Rows, y: Rows, *, geometry: Geometry, blocks: np.ndarray, seed: int) 
 def predict(arrays: dict[str, np.ndarray], x: np.ndarray, geometry: Geometry) -> np.ndarray:
     slopes, intercepts = arrays["weights"][:-1], arrays["weights"][-1]
     local = (geometry.interpolate(x[span]) for span in day_spans(x.shape, len(intercepts)))
-    return np.concatenate([np.einsum("dvp,vp->dp", own, slopes) for own in local]) + intercepts
+    return np.concatenate([np.einsum("dvp,vp->dp", piece, slopes) for piece in local]) + intercepts
 
 
 def day_spans(shape: tuple[int, ...], points: int) -> list[slice]:
-    """Runs of the days of an `x` that stay small, also once interpolated to so many points."""
+    """Split the days of an array of this `shape` into slices that stay small after interpolation to `points`."""
     return spans(shape[0], _VALUES_A_PIECE // (shape[1] * max(points, shape[2] * shape[3])))

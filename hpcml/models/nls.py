@@ -1,4 +1,4 @@
-"""A logistic curve fitted by non-linear least squares."""
+"""A logistic curve fitted by non-linear least squares, as in Bürger and Heistermann (2023)."""
 
 from typing import Literal
 

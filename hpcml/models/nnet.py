@@ -1,4 +1,4 @@
-"""A committee of small perceptrons with hidden layers of 7 and 3 units, fitted by L-BFGS."""
+"""An ensemble of small perceptrons with hidden layers of 7 and 3 units, after Bürger and Heistermann (2023)."""
 
 import warnings
 from functools import partial
@@ -17,7 +17,7 @@ PENALTIES = (0.3, 1.0, 2.0, 4.0, 8.0)
 
 
 def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty: float | Literal["search"]) -> Arrays:
-    """Each layer's weights and biases, stacked over the nets. `penalty` is scikit-learn's L2 `alpha`."""
+    """Fit samples x features to 0/1 `y` by L-BFGS, and stack the nets' layers. `penalty` is scikit-learn's `alpha`."""
     if x.shape[1] > len(x):
         # Under an L2 penalty the best weights lie in the span of the samples, where fitting is cheaper.
         span = np.linalg.qr(x.T)[0]
@@ -30,7 +30,7 @@ def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, penalty:
 
 
 def predict(arrays: Arrays, x: np.ndarray) -> np.ndarray:
-    """The nets' mean probability."""
+    """Return the mean of the nets' probabilities for each sample."""
     for layer in range(len(HIDDEN) + 1):
         x = (np.tanh(x) if layer else x) @ arrays[f"weight{layer}"] + arrays[f"bias{layer}"]
     return expit(x[..., 0]).mean(axis=0)

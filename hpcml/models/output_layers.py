@@ -1,4 +1,4 @@
-"""The ends of convolutional networks: from features on the predictors' grid to values at the target's points."""
+"""The output layers of convolutional networks: from features on the predictors' grid to the target's points."""
 
 from typing import Any
 
@@ -14,23 +14,24 @@ LEARNED_MAPS = 8
 
 
 def exit_to(geometry: Geometry, features: int, outputs: int, kernel: int) -> nn.Module:
-    """On the predictors' own grid, the published last convolution and nothing else."""
+    """Return the output layer: the published last convolution if the target is on the predictors' grid, or `Refine`."""
     if geometry.is_aligned:
         return nn.Sequential(small(nn.Conv2d(features, outputs, kernel, padding="same")), own_cells(geometry))
     return Refine(geometry, features, outputs)
 
 
 def own_cells(geometry: Geometry) -> nn.Module:
+    """Return a layer that picks the cells of the predictors' grid on which the target's points lie."""
     return Pick(geometry.points.round().astype(int) @ [geometry.shape[1], 1])
 
 
 def stacked(*maps: Tensor) -> Tensor:
-    """Joined along the channels, into channels-last layout in one pass, whichever they have."""
-    return torch.cat([own.movedim(1, -1) for own in maps], dim=-1).movedim(-1, 1)
+    """Concatenate along the channels. The result has the channels-last memory layout, whichever the inputs have."""
+    return torch.cat([tensor.movedim(1, -1) for tensor in maps], dim=-1).movedim(-1, 1)
 
 
 def small(layer: Any) -> Any:
-    """A last layer whose outputs start near zero, which a head turns into climatology."""
+    """Shrink a last layer's initial weights, so that the untrained network predicts about the climatology."""
     layer.weight.data.mul_(0.1)
     nn.init.zeros_(layer.bias)
     return layer
@@ -73,7 +74,7 @@ class Refine(nn.Module):
 
 
 class Interpolate(nn.Module):
-    """Bilinear, to all cells of a target grid. Unlike torch's own, its gradient is deterministic on a GPU."""
+    """Interpolates bilinearly to a target grid. Unlike torch's function, it has a deterministic gradient on a GPU."""
 
     def __init__(self, geometry: Geometry) -> None:
         super().__init__()

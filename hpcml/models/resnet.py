@@ -1,4 +1,4 @@
-"""ResNet-20 (He et al., 2016), on 32x32 cells."""
+"""ResNet-20 (He et al., 2016). It maps batch x channels x 32 x 32 to two logits."""
 
 from torch import Tensor, nn
 

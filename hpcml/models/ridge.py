@@ -1,6 +1,6 @@
-"""Ridge regression from the whole field to each point, each over the days on which it has values.
+"""Ridge regression (Hoerl and Kennard, 1970) from the whole field to each point, over the days that it has.
 
-The days pass in pieces. Only sums of their products are kept, and the components of those days that have gaps.
+The days are read in pieces. Only sums of their products are kept, and the components of days that have gaps.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,11 @@ _TOLERANCE = 1e-7
 def fit(
     x: Rows, y: Rows, *, geometry: Geometry, blocks: np.ndarray, seed: int, penalty: float | str
 ) -> dict[str, np.ndarray]:
-    """`x` is days x variables x rows x columns, and `y` days x points with NaN where there is no value."""
+    """Minimise |y - b - w.z|² + λ|w|² at each point, where z are the leading principal components of `x`.
+
+    `x` is days x variables x rows x columns, and `y` days x points with NaN for gaps. λ is `penalty` times the total
+    sum of squares of z. Unless `penalty` is a number, cross-validation over `blocks` chooses it.
+    """
     points, fold = y.shape[1], inner_folds(blocks, _INNER_FOLDS)
     days = spans(len(blocks), VALUES_A_PIECE // max(points, int(np.prod(x.shape[1:]))))
     centre = sum((x[span].sum(axis=0, dtype=float).ravel() for span in days), np.zeros(1)) / len(blocks)
@@ -48,8 +52,8 @@ def fit(
     if isinstance(penalty, str):
         penalty = PENALTIES[_held_out_errors(folds, searched, PENALTIES * total / len(blocks)).argmin()]
     weights = [
-        everyday.solve(moments[:, own], known[own], own, float(penalty) * total)
-        for own in spans(points, _POINTS_A_SOLVE)
+        everyday.solve(moments[:, span], known[span], span, float(penalty) * total)
+        for span in spans(points, _POINTS_A_SOLVE)
     ]
     return {"centre": centre, "directions": directions, "weights": np.hstack(weights), "penalty": np.array([penalty])}
 
@@ -57,8 +61,8 @@ def fit(
 def predict(arrays: dict[str, np.ndarray], x: np.ndarray, geometry: Geometry) -> np.ndarray:
     centred, directions = x.reshape(len(x), -1) - arrays["centre"], arrays["directions"]
     # A few at a time, since they are widened to double precision.
-    own = spans(len(directions), VALUES_A_PIECE // directions.shape[1])
-    scores = np.hstack([centred @ directions[span].T for span in own])
+    pieces = spans(len(directions), VALUES_A_PIECE // directions.shape[1])
+    scores = np.hstack([centred @ directions[span].T for span in pieces])
     return scores @ arrays["weights"][:-1] + arrays["weights"][-1]
 
 
@@ -67,7 +71,7 @@ def _centred(x: Rows, centre: np.ndarray, days: list[slice]) -> Iterator[np.ndar
 
 
 def _directions(x: Rows, centre: np.ndarray, days: list[slice], seed: int) -> np.ndarray:
-    """Orthonormal rows that span all days, or else about their leading components (Halko et al., 2011)."""
+    """Return orthonormal rows that span the days or, if too many, their leading components (Halko et al., 2011)."""
     if len(centre) <= min(x.shape[0], MOST_COMPONENTS):
         return np.eye(len(centre), dtype=np.float32)
     if x.shape[0] <= MOST_COMPONENTS:
@@ -87,7 +91,7 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
 
 @dataclass
 class _Sums:
-    """Of one fold. A day's design is its components and a one; `moments` and `known` are of the searched points."""
+    """One fold's sums. A day's design is its components and a 1; `moments` and `known` cover the searched points."""
 
     components: int
     points: int
@@ -107,13 +111,13 @@ class _Sums:
 
 
 def _times(products: np.ndarray, folds: list[_Sums], weights: np.ndarray, points: np.ndarray | slice) -> np.ndarray:
-    """Each point's weights times the products of its own days: those of all days, less those that it lacks."""
+    """Multiply each point's weights by X'X over the days that it has: X'X of all days, less that of its gaps."""
     image = products @ weights
     for design, is_gap in (gap for fold in folds for gap in fold.gaps):
         lacks = is_gap[:, points]
-        days, own = lacks.any(axis=1), lacks.any(axis=0)
+        days, gappy = lacks.any(axis=1), lacks.any(axis=0)
         precise = design[days].astype(float)
-        image[:, own] -= precise.T @ (lacks[days][:, own] * (precise @ weights[:, own]))
+        image[:, gappy] -= precise.T @ (lacks[days][:, gappy] * (precise @ weights[:, gappy]))
     return image
 
 
@@ -132,7 +136,7 @@ class _Days:
         self.is_spanned = np.append(variances > 1e-12 * variances[-1], True)[:, None]
 
     def solve(self, moments: np.ndarray, known: np.ndarray, points: np.ndarray | slice, penalty: float) -> np.ndarray:
-        """Weights, with a last row of intercepts, by conjugate gradients on all points at once."""
+        """Return the weights, with a last row of intercepts, by conjugate gradients on all points at once."""
         penalties = np.append(np.full(len(self.variances), penalty), 0)[:, None]
         diagonal = np.outer(np.append(self.variances, self.count), known / self.count) + penalties + 1e-12
 
@@ -156,9 +160,9 @@ class _Days:
 
 
 def _held_out_errors(folds: list[_Sums], points: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    """From the strongest penalty for a day down, until the error has risen twice; weak ones are the slow ones.
+    """Return the cross-validated squared error of each penalty, less a constant that no penalty changes.
 
-    The errors lack the sum of the squared values, which no penalty changes.
+    Weak penalties are slow to solve, so the search starts with the strongest and stops two after the best.
     """
     inner = [(held, _Days([fold for fold in folds if fold is not held])) for held in folds if len(folds) > 1]
     errors = np.full(len(penalties), np.inf)

@@ -10,7 +10,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def inner_folds(blocks: np.ndarray, count: int) -> np.ndarray:
-    """The fold of each day. The blocks that are there take turns, whatever their numbers."""
+    """Return the fold of each day. The blocks are dealt to the folds in turn, whatever their numbers."""
     return np.unique(blocks, return_inverse=True)[1] % count
 
 
@@ -22,7 +22,7 @@ def best(
     y: np.ndarray,
     blocks: np.ndarray,
 ) -> float:
-    """The candidate with the lowest held-out Brier score, of those that give more than a constant."""
+    """Return the candidate with the lowest held-out Brier score, preferring those whose forecast is not constant."""
     fold = inner_folds(blocks, FOLDS)
     splits = [fold == number for number in np.unique(fold) if len(np.unique(y[fold != number])) == 2]
 

@@ -1,4 +1,4 @@
-"""One step of a ladder: where the cells of a fine grid lie on a coarse one."""
+"""The geometry of one downscaling step: where the cells of a fine grid lie on a coarse one."""
 
 import math
 from collections.abc import Callable
@@ -11,27 +11,27 @@ Positions = tuple[np.ndarray, np.ndarray]  # the fractional coarse row of each f
 
 
 def regular_positions(shape: tuple[int, ...], ratio: float, fine: tuple[int, ...] | None = None) -> Positions:
-    """Of a grid `ratio` times finer with the same centre; by default, as large as fits."""
+    """Return the positions of a grid `ratio` times finer with the same centre; by default, the largest that fits."""
     sizes = fine or [math.floor(size * ratio + 1e-6) for size in shape]
     rows, columns = ((np.arange(n) - (n - 1) / 2) / ratio + (m - 1) / 2 for n, m in zip(sizes, shape, strict=True))
     return rows, columns
 
 
 def line_through(x: np.ndarray, y: np.ndarray, axis: int = 0) -> Callable[[np.ndarray], np.ndarray]:
-    """Straight from point to point, and on beyond both ends."""
+    """Return a function that interpolates linearly between the points, and extrapolates beyond both ends."""
     from scipy.interpolate import make_interp_spline  # which commands that only train need not load
 
     return make_interp_spline(x, y, 1, axis=axis, check_finite=False)
 
 
 def linear_weights(positions: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Positions x the rising places with a `known` value. Beyond an end, the value there holds."""
+    """Return linear interpolation weights as positions x `known`, which rises. Beyond an end, its value holds."""
     at = np.interp(positions, known, np.arange(len(known)))
     return (1 - np.abs(at[:, None] - np.arange(len(known)))).clip(0).astype(np.float32)
 
 
 def block_means(fields: np.ndarray, factor: int) -> np.ndarray:
-    """Over the last two axes. A block is missing where fewer than half of its cells are known."""
+    """Average blocks of `factor` x `factor` in the last two axes. A block is NaN if over half of it is missing."""
     *leading, rows, columns = fields.shape
     blocks = fields.reshape(*leading, rows // factor, factor, columns // factor, factor)
     known = (~np.isnan(blocks)).sum(axis=(-3, -1))
@@ -63,16 +63,16 @@ class LadderStep:
     def parents(self) -> Positions:
         """The coarse row that holds each fine row, and the same for columns."""
         rows, columns = (
-            np.floor(own + 0.5).astype(int).clip(0, size - 1)
-            for own, size in zip(self.positions, self.shape, strict=True)
+            np.floor(at + 0.5).astype(int).clip(0, size - 1)
+            for at, size in zip(self.positions, self.shape, strict=True)
         )
         return rows, columns
 
     def then(self, other: "LadderStep") -> "LadderStep":
-        """This step and the next as one."""
+        """Return the single step that does this step and then `other`."""
         rows, columns = (
-            line_through(np.arange(len(own)), own)(later)
-            for own, later in zip(self.positions, other.positions, strict=True)
+            line_through(np.arange(len(earlier)), earlier)(later)
+            for earlier, later in zip(self.positions, other.positions, strict=True)
         )
         return LadderStep(self.shape, (rows, columns), self.ratio * other.ratio, self.conserves and other.conserves)
 
@@ -81,13 +81,13 @@ class LadderStep:
         return coarse.take(self.parents[0], axis=-2).take(self.parents[1], axis=-1)
 
     def bilinear(self, coarse: np.ndarray) -> np.ndarray:
-        """Over the known cells."""
-        rows, columns = (linear_weights(own, np.arange(n)) for own, n in zip(self.positions, self.shape, strict=True))
-        total, share = (rows @ own @ columns.T for own in (np.nan_to_num(coarse), np.float32(1) - np.isnan(coarse)))
+        """Interpolate ... x rows x columns to the fine grid from the known cells. Under a missing cell it gives NaN."""
+        rows, columns = (linear_weights(at, np.arange(n)) for at, n in zip(self.positions, self.shape, strict=True))
+        total, share = (rows @ layer @ columns.T for layer in (np.nan_to_num(coarse), np.float32(1) - np.isnan(coarse)))
         return np.where(self.spread(np.isnan(coarse)), np.nan, total / share.clip(1e-6))
 
     def finish(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        """Finite values as rain: not negative, missing under missing cells and, if it `conserves`, with their means."""
+        """Clip rain at zero, mask it under missing coarse cells and, if the step `conserves`, match their means."""
         fine = fine.clip(0)
         if self.conserves:
             fine = fine + np.float32(1e-20)  # so that a block of zeros is filled evenly

@@ -18,7 +18,7 @@ CODE = 32
 
 
 def surround(x: Tensor, patch: int) -> Tensor:
-    """Images of all steps, with the edge repeated."""
+    """Return (batch * steps) x channels x rows x columns, padded by half a patch with the values at the edge."""
     return pad(x.flatten(0, 1), [patch // 2] * 4, mode="replicate").contiguous(memory_format=torch.channels_last)
 
 
@@ -37,7 +37,7 @@ class Encoder(nn.Module):
 
 
 class Classifier(nn.Module):
-    """A GRU over each cell's codes and own values, whose last state is joined with the cell's latest values."""
+    """A GRU over each cell's encoded patch and raw values. Dense layers map its last state and the latest values."""
 
     def __init__(self, channels: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -47,15 +47,17 @@ class Classifier(nn.Module):
         )
 
     def forward(self, x: Tensor, codes: Tensor) -> Tensor:
-        own, codes = (values.permute(1, 0, 3, 4, 2).flatten(1, 3) for values in (x, codes.unflatten(0, x.shape[:2])))
+        centre, codes = (values.permute(1, 0, 3, 4, 2).flatten(1, 3) for values in (x, codes.unflatten(0, x.shape[:2])))
         state = None
-        for step in torch.cat([codes, own.to(codes.dtype)], dim=2):
+        for step in torch.cat([codes, centre.to(codes.dtype)], dim=2):
             state = self.memory(step, state)
         assert state is not None
-        return self.head(torch.cat([state, own[-1].to(state.dtype)], dim=1)).view(len(x), -1)
+        return self.head(torch.cat([state, centre[-1].to(state.dtype)], dim=1)).view(len(x), -1)
 
 
 class TwoPart(nn.Module):
+    """A convolutional encoder, shared by all time steps, that feeds the recurrent classifier."""
+
     def __init__(self, is_wind: Sequence[bool], patch: int, dropout: float) -> None:
         super().__init__()
         self.patch = patch
@@ -84,7 +86,7 @@ class Autoencoders(nn.Module):
         return self.classifier(x, torch.cat(self._encode(x)[1], dim=1))
 
     def with_reconstruction(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Also, for each cell, the mean squared error of its latest patch as the decoders rebuild it."""
+        """Return the log-odds, and the mean squared error with which each cell's latest patch is reconstructed."""
         groups, codes = self._encode(x)
         latest = slice(x.shape[1] - 1, None, x.shape[1])
         errors = [
@@ -94,5 +96,5 @@ class Autoencoders(nn.Module):
         return self.classifier(x, torch.cat(codes, dim=1)), torch.cat(errors, dim=1).mean(1)
 
     def _encode(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        groups = [surround(own, self.patch) for own in x.index_select(2, self.order).split(self.sizes, dim=2)]
+        groups = [surround(group, self.patch) for group in x.index_select(2, self.order).split(self.sizes, dim=2)]
         return groups, [encoder(images) for encoder, images in zip(self.encoders, groups, strict=True)]

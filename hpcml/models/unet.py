@@ -21,7 +21,7 @@ Block = Callable[[int, int], nn.Module]
 
 
 class EncoderDecoder(nn.Module):
-    """For any size: pooling rounds up, and the decoder crops what that added."""
+    """The body of a U-Net (Ronneberger et al., 2015) for any grid size: pooling rounds up, and the decoder crops."""
 
     def __init__(self, channels: int, widths: Sequence[int], down: Block, up: Block, dimensions: int = 2) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ def unet(channels: int, outputs: int, geometry: Geometry, dropout: float = 0.3) 
 
 
 def vnet(channels: int, outputs: int, geometry: Geometry, dropout: float = 0.3) -> nn.Module:
-    """The variables are the depth of a volume with one channel."""
+    """Build a U-NET with 3-D convolutions, which takes the variables as the depth of a volume with one channel."""
     volume = nn.Unflatten(1, (1, channels)), unet_trunk(1, dropout, dimensions=3)
     if geometry.is_aligned:
         last = small(nn.Conv3d(WIDTHS[0], outputs, 3, padding=1))
@@ -67,7 +67,7 @@ def vnet(channels: int, outputs: int, geometry: Geometry, dropout: float = 0.3) 
 
 
 def unet_large(channels: int, outputs: int, geometry: Geometry) -> nn.Module:
-    """A target four times finer gets the paper's two doublings after the decoder, and a coarser one fewer."""
+    """Build the UNet of González-Abad et al. It doubles the grid twice for a target four times finer, or else less."""
 
     def block(inputs: int, width: int) -> nn.Module:
         layers = [

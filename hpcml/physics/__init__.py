@@ -1,1 +1,1 @@
-"""Arrays in, arrays out."""
+"""Convective indices and the spectral energy budget, computed from arrays alone."""

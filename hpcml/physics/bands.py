@@ -14,9 +14,9 @@ _ROUGHEST_SEAM = 3
 
 
 class Bands:
-    """Band 0 is the horizontal mean, and the others run from long to short. A wave on an edge is in the longer band.
+    """Bands of wavelength: band 0 is the horizontal mean, and the others run from long waves to short ones.
 
-    `shape`, `spacing` and `periodic` are for y and x.
+    A wave on an edge is in the longer band. `shape`, `spacing` and `periodic` are for y and x.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Bands:
         self.window = np.outer(tapers[0], tapers[1])
 
     def departure(self, fields: np.ndarray) -> np.ndarray:
-        """From the mean, and from the least-squares trend along an open axis."""
+        """Return the fields less their mean, and less their least-squares trend along each non-periodic axis."""
         departure = fields - fields.mean(axis=(-2, -1), keepdims=True)
         for axis, wraps in zip((-2, -1), self.periodic, strict=True):
             if not wraps:
@@ -53,9 +53,9 @@ class Bands:
         return departure
 
     def kept(self, variance: np.ndarray, power: int = 2) -> float:
-        """The share that the taper keeps of a product of `power` departures that lie where this variance does.
+        """Return the share of a product of `power` anomalies that survives the taper, given a map of their variance.
 
-        It is 1 for a storm clear of the edges, and never less than for an even field.
+        It is 1 for a storm clear of the edges, and never less than for a uniform variance.
         """
         if all(self.periodic) or not variance.any():
             return 1.0
@@ -63,18 +63,18 @@ class Bands:
         return max(np.vdot(weights, variance) / variance.sum(), weights.mean())
 
     def spectrum(self, departure: np.ndarray) -> np.ndarray:
-        """Fourier coefficients, after the taper."""
+        """Return the Fourier coefficients of the tapered fields, as ... x ny x (nx // 2 + 1)."""
         return fft.rfft2(departure * self.window, norm="forward")
 
     def cospectrum(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Each band's part of the mean product of two fields, from their coefficients."""
+        """Return each band's part of the mean product of two fields: the sum of Re(a b*) over its coefficients."""
         return np.bincount(self.labels.ravel(), (self.copies * (first * second.conj()).real).ravel(), self.count)
 
 
 def roughness(field: np.ndarray) -> np.ndarray:
-    """For y and x: the squared step between opposite edges, and that to be expected between neighbours there.
+    """Return, for y and x, the mean squared step between opposite edges and that between neighbouring cells.
 
-    `field` is levels x y x x. The results of several times can be added, for `is_periodic`.
+    `field` has the axes level, y and x. The 2 x 2 results of several times can be added, for `is_periodic`.
     """
     found = []
     for axis, others in ((1, (0, 2)), (2, (0, 1))):
@@ -84,6 +84,7 @@ def roughness(field: np.ndarray) -> np.ndarray:
 
 
 def is_periodic(roughness: np.ndarray) -> np.ndarray:
+    """Tell whether each axis wraps around: its opposite edges differ little more than neighbouring cells do."""
     return roughness[..., 0] <= _ROUGHEST_SEAM * roughness[..., 1]
 
 
@@ -93,7 +94,7 @@ def _taper(size: int) -> np.ndarray:
 
 
 def _default_edges(waves: np.ndarray, shortest: float) -> np.ndarray:
-    """Evenly spaced in the logarithm on either side of `SMALL_SCALES`, without any that would leave a band empty."""
+    """Space band edges evenly in log wavelength on either side of `SMALL_SCALES`, leaving no band empty."""
     longest = waves[-1]
     if shortest * _ON_EDGE < SMALL_SCALES < longest:
         below = int(

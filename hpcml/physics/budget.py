@@ -1,13 +1,4 @@
-"""The spectral energy budget of Augier and Lindborg (2013), moved to a plane. All units are SI.
-
-With s the height or the pressure, w its rate of change, and B = g/<θ> on height levels or -R Π/p on pressure levels,
-band n has
-
-    K = ½<u_n·u_n>    A = ½ B/∂s<θ> <θ_n²>    G = B/∂s<θ> <θ_n Q_n>    C = B <w_n θ_n>
-    T(n, m) = -<u_n·(u·∇u_m + ½ u_m ∇·u)> + ½<w (u_m·∂s u_n - u_n·∂s u_m)>
-
-The linearised ∂t θ' = Q' - w' ∂s<θ> then gives ∂t A = G - C.
-"""
+"""The spectral energy budget of Augier and Lindborg (2013), moved from the sphere to a plane. All units are SI."""
 
 import functools
 from typing import NamedTuple
@@ -34,7 +25,10 @@ class Levels(NamedTuple):
         return f"{self.values[index] / 100:g} hPa" if self.is_pressure else f"{self.values[index]:g} m"
 
     def exner(self, profile: np.ndarray, is_potential: bool = True) -> np.ndarray:
-        """Π = T/θ. On height levels it is hydrostatic, for a profile of θ or T and 1000 hPa at height zero."""
+        """Return the Exner function Π = T/θ of each level, which is (p / 1000 hPa)^κ.
+
+        On height levels it is hydrostatic, from a `profile` of θ (or of T) and 1000 hPa at height zero.
+        """
         if self.is_pressure:
             return (self.values / REFERENCE_PRESSURE) ** KAPPA
         integral = self.values[0] / profile[0] + cumulative_trapezoid(1 / profile, self.values, initial=0)
@@ -42,15 +36,16 @@ class Levels(NamedTuple):
         return 1 - fall if is_potential else np.exp(-fall)
 
     def density(self, theta: np.ndarray) -> np.ndarray:
+        """Return the density p / (R Π θ) of each level, from a profile of θ."""
         return REFERENCE_PRESSURE * self.exner(theta) ** (1 / KAPPA - 1) / (DRY_GAS_CONSTANT * theta)
 
     def per_metre(self, theta: np.ndarray) -> np.ndarray:
-        """The change of the coordinate with height."""
+        """Return the vertical coordinate's change per metre of height: -g times density for pressure, or else 1."""
         return -GRAVITY * self.density(theta) if self.is_pressure else np.ones(len(theta))
 
 
 class State(NamedTuple):
-    """One time, as levels x y x x."""
+    """The fields at one time, each with the axes level, y and x."""
 
     u: np.ndarray
     v: np.ndarray
@@ -60,14 +55,24 @@ class State(NamedTuple):
 
 
 class Budget(NamedTuple):
-    """Means by mass over the levels."""
+    """The terms of the budget, as mass-weighted means over the levels."""
 
-    bands: np.ndarray  # K, A, G and C, each by band
-    totals: np.ndarray  # the same four, from the fields as they are
+    bands: np.ndarray  # 4 x bands: K, A, G and C
+    totals: np.ndarray  # the same four, from the unfiltered and untapered fields
     transfer: np.ndarray  # receiver x giver
 
 
 def budget(state: State, levels: Levels, bands: Bands) -> Budget:
+    """Return each band's kinetic and available potential energy (K, A), generation G, conversion C and transfer T.
+
+    With s the height or the pressure, w its rate of change, Q the heating, <> the horizontal mean, and B = g/<θ> on
+    height levels or -R Π/p on pressure levels, band n has
+
+        K = ½<u_n·u_n>    A = ½ B/∂s<θ> <θ_n²>    G = B/∂s<θ> <θ_n Q_n>    C = B <w_n θ_n>
+        T(n, m) = -<u_n·(u·∇u_m + ½ u_m ∇·u)> + ½<w (u_m·∂s u_n - u_n·∂s u_m)>
+
+    T is the gain of band n from band m. The linearised ∂t θ' = Q' - w' ∂s<θ> gives ∂t A = G - C.
+    """
     theta = state.theta.mean(axis=(1, 2))
     derivative = np.asarray(np.gradient(np.eye(len(theta)), levels.values, axis=0))
     lapse, per_metre = derivative @ theta, levels.per_metre(theta)
@@ -113,9 +118,9 @@ def _check_stable(stability: np.ndarray, levels: Levels) -> None:
 
 
 def _spectra(fields: np.ndarray, bands: Bands) -> tuple[np.ndarray, float]:
-    """The coefficients of a level's `State` and shear, with the variance that the taper took restored.
+    """Return the Fourier coefficients of a level's `State` and shear, rescaled for the variance lost to the taper.
 
-    Also the share that then remains of a product of three of the wind's departures.
+    Also return the share of a triple product of wind anomalies that remains after this rescaling.
     """
     departure = bands.departure(fields)
     u, v, *others = departure[:5] ** 2
@@ -136,8 +141,11 @@ def _transfer(wind: np.ndarray, shear: np.ndarray, bands: Bands) -> np.ndarray:
     most = (np.array(bands.shape) - 1) // 2
     found, receiving = np.zeros((bands.count, bands.count)), np.zeros(2, int)
     for giver in range(1, bands.count):
-        own = bands.labels == giver
-        extent = [np.abs(bands.rows[own.any(axis=1)]).max(initial=0), bands.columns[:, own.any(axis=0)].max(initial=0)]
+        band = bands.labels == giver
+        extent = [
+            np.abs(bands.rows[band.any(axis=1)]).max(initial=0),
+            bands.columns[:, band.any(axis=0)].max(initial=0),
+        ]
         giving = np.minimum(extent, most)
         carrying = np.minimum(giving + receiving, most)
         shape = tuple(fft.next_fast_len(int(n), real=True) for n in giving + receiving + carrying + 1)
@@ -149,7 +157,7 @@ def _transfer(wind: np.ndarray, shear: np.ndarray, bands: Bands) -> np.ndarray:
         gain = np.zeros((len(ky), kx.size))
         for component in (0, 1):
             part, part_shear = _on_grid(
-                _cut(np.stack([wind[component], shear[component]]), giving) * _cut(own, giving), shape
+                _cut(np.stack([wind[component], shear[component]]), giving) * _cut(band, giving), shape
             )
             products = np.stack([u * part, v * part, w * part, divergence * part - w * part_shear])
             flux_x, flux_y, flux_up, rest = _coefficients(products, receiving)
@@ -168,7 +176,7 @@ def _rows(waves: int) -> np.ndarray:
 
 
 def _cut(coefficients: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """Those of up to so many waves along y and x."""
+    """Keep the coefficients of up to `reach` waves along y and x."""
     return coefficients[..., _rows(reach[0]), : reach[1] + 1]
 
 
@@ -177,7 +185,7 @@ def _wavenumbers(bands: Bands, reach: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _on_grid(cut: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """One axis at a time, so as not to transform the columns of zeros."""
+    """Transform coefficients to a grid, one axis at a time so that the columns of zeros are skipped."""
     padded = np.zeros((len(cut), shape[0], cut.shape[2]), complex)
     padded[:, _rows(cut.shape[1] // 2)] = cut
     return fft.irfft(fft.ifft(padded, axis=1, norm="forward", overwrite_x=True), shape[1], norm="forward")

@@ -23,46 +23,54 @@ Pressure = np.ndarray | float
 
 
 def vapour_pressure(pressure: Pressure, humidity: np.ndarray) -> np.ndarray:
+    """Return e = q p / (ε + (1 - ε) q), in hPa."""
     humidity = np.maximum(humidity, _DRIEST)
     return humidity * pressure / (EPSILON + (1 - EPSILON) * humidity)
 
 
 def saturation_pressure(temperature: np.ndarray) -> np.ndarray:
-    """Over water, after Bolton (1980)."""
+    """Return e_s = 6.112 exp(17.67 (T - 273.15) / (T - 29.65)) over water, in hPa (Bolton, 1980)."""
     return 6.112 * np.exp(17.67 * (temperature - FREEZING) / (temperature - 29.65))
 
 
 def specific_humidity(pressure: Pressure, temperature: np.ndarray, relative: np.ndarray) -> np.ndarray:
-    """From relative humidity as a fraction."""
+    """Return q = ε e / (p - (1 - ε) e), with e = `relative` * e_s and the relative humidity as a fraction."""
     vapour = relative * saturation_pressure(temperature)
     return EPSILON * vapour / (pressure - (1 - EPSILON) * vapour)
 
 
 def dew_point(pressure: Pressure, humidity: np.ndarray) -> np.ndarray:
+    """Return Td = 273.15 + 243.5 L / (17.67 - L), with L = ln(e / 6.112 hPa) (Bolton, 1980)."""
     ratio = np.log(vapour_pressure(pressure, humidity) / 6.112)
     return FREEZING + 243.5 * ratio / (17.67 - ratio)
 
 
 def bulk_shear(u_low: np.ndarray, v_low: np.ndarray, u_high: np.ndarray, v_high: np.ndarray) -> np.ndarray:
+    """Return the length of the vector difference between the winds at two levels."""
     return np.hypot(u_high - u_low, v_high - v_low)
 
 
 def lapse_rate(t_low: np.ndarray, t_high: np.ndarray, z_low: np.ndarray, z_high: np.ndarray) -> np.ndarray:
-    """In K/km, positive where the air cools upwards."""
+    """Return -ΔT/Δz in K/km, which is positive where the air cools upwards."""
     return 1000 * (t_low - t_high) / (z_high - z_low)
 
 
 def k_index(t850: np.ndarray, t700: np.ndarray, t500: np.ndarray, q850: np.ndarray, q700: np.ndarray) -> np.ndarray:
-    """In degrees Celsius (George, 1960)."""
+    """Return K = T850 - T500 + Td850 - (T700 - Td700), in degrees Celsius (George, 1960)."""
     return t850 - t500 + dew_point(850, q850) - FREEZING - (t700 - dew_point(700, q700))
 
 
 def total_totals(t850: np.ndarray, t500: np.ndarray, q850: np.ndarray) -> np.ndarray:
+    """Return the total totals index, T850 + Td850 - 2 T500 (Miller, 1972)."""
     return t850 + dew_point(850, q850) - 2 * t500
 
 
 def theta_e(pressure: Pressure, temperature: np.ndarray, humidity: np.ndarray) -> np.ndarray:
-    """Equivalent potential temperature, by equation 39 of Bolton (1980)."""
+    """Return the equivalent potential temperature by equation 39 of Bolton (1980).
+
+    θe = T (1000 / (p - e))^0.2854 (T / T_L)^(0.28 r) exp((3036 / T_L - 1.78) r (1 + 0.448 r)), with r the mixing ratio
+    and T_L the temperature at the lifting condensation level.
+    """
     vapour, ratio = vapour_pressure(pressure, humidity), _mixing_ratio(humidity)
     condensing = _condensation_temperature(pressure, temperature, humidity)
     dry = temperature * (1000 / (pressure - vapour)) ** 0.2854 * (temperature / condensing) ** (0.28 * ratio)
@@ -70,38 +78,40 @@ def theta_e(pressure: Pressure, temperature: np.ndarray, humidity: np.ndarray) -
 
 
 def wmaxshear(cape: np.ndarray, shear: np.ndarray) -> np.ndarray:
-    """In m2/s2 (Taszarek et al., 2017)."""
+    """Return sqrt(2 CAPE) * shear, in m2/s2 (Taszarek et al., 2017)."""
     return np.sqrt(2 * np.maximum(cape, 0)) * shear
 
 
 def cape(
     levels: np.ndarray, temperature: np.ndarray, humidity: np.ndarray, ground: np.ndarray | None = None
 ) -> np.ndarray:
-    """In J/kg, of the parcel at the lowest level that is not below the pressure `ground`.
+    """Return CAPE = R_d ∫ max(Tv of the parcel - Tv, 0) d ln p in J/kg, with Tv the virtual temperature.
 
-    The first axis has the `levels`, from the bottom up. All positive buoyancy between the condensation level and the
-    highest level counts, by virtual temperature, with the environment linear in the logarithm of pressure.
+    The fields are levels x ..., from the bottom up. The parcel starts at the lowest level that is not below the surface
+    pressure `ground`. The integral runs from its condensation level to the highest level, with the environment linear
+    in ln p.
     """
     levels, shape = np.asarray(levels, float), temperature.shape[1:]
     temperature, humidity = temperature.reshape(len(levels), -1), humidity.reshape(len(levels), -1)
     start = np.zeros(temperature.shape[1], int) if ground is None else lowest_above(levels, ground.ravel())
     pieces = [
-        _cape(levels, temperature[:, own], humidity[:, own], start[own]) for own in spans(len(start), _COLUMNS_AT_ONCE)
+        _cape(levels, temperature[:, span], humidity[:, span], start[span])
+        for span in spans(len(start), _COLUMNS_AT_ONCE)
     ]
     return np.concatenate(pieces).reshape(shape)
 
 
 def lowest_above(levels: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """The index into falling `levels` of the first that is not below the ground."""
+    """Return the index of the lowest of the falling pressure `levels` that is not below the ground."""
     return np.searchsorted(-np.asarray(levels), -ground).clip(max=len(levels) - 1)
 
 
 def _cape(levels: np.ndarray, temperature: np.ndarray, humidity: np.ndarray, start: np.ndarray) -> np.ndarray:
     columns, heights = np.arange(len(start)), -np.log(levels)
     environment = _virtual(temperature, _mixing_ratio(humidity))
-    own = levels[start], temperature[start, columns].astype(float), humidity[start, columns].astype(float)
-    parcel = np.minimum(_condensation_temperature(*own), own[1])
-    height = np.minimum(heights[start] - np.log(parcel / own[1]) / KAPPA, heights[-1])
+    origin = levels[start], temperature[start, columns].astype(float), humidity[start, columns].astype(float)
+    parcel = np.minimum(_condensation_temperature(*origin), origin[1])
+    height = np.minimum(heights[start] - np.log(parcel / origin[1]) / KAPPA, heights[-1])
     step, total = (heights[-1] - height) / _ASCENT_STEPS, np.zeros(len(start))
     for _ in range(_ASCENT_STEPS):  # by the midpoint rule, for both the ascent and the integral
         middle = height + step / 2
@@ -116,7 +126,7 @@ def _cape(levels: np.ndarray, temperature: np.ndarray, humidity: np.ndarray, sta
 
 
 def _moist_slope(temperature: np.ndarray, ratio: np.ndarray) -> np.ndarray:
-    """Of the pseudo-adiabat, against minus the logarithm of pressure."""
+    """Return dT / d(-ln p) along the pseudo-adiabat."""
     damping = HEAT_CAPACITY + LATENT_HEAT**2 * ratio * EPSILON / (DRY_GAS_CONSTANT * temperature**2)
     return -(DRY_GAS_CONSTANT * temperature + LATENT_HEAT * ratio) / damping
 

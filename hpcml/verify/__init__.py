@@ -1,1 +1,1 @@
-"""Scores and intervals: arrays in, numbers out."""
+"""Verification scores and their confidence intervals, computed from arrays alone."""

@@ -1,4 +1,4 @@
-"""The block bootstrap, as counts of how often each block is drawn."""
+"""The block bootstrap (Künsch, 1989). A resample is stored as the number of times that it draws each block."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Score(NamedTuple):
 
 
 def block_counts(blocks: int, seed: int = 0) -> np.ndarray:
-    """Draws x blocks. Scores that use the same counts are paired."""
+    """Return how often each resample draws each block, as resamples x blocks. The same seed pairs two scores."""
     return _drawn(blocks, seed, DRAWS).astype(float)
 
 
@@ -27,22 +27,22 @@ def _drawn(blocks: int, seed: int, draws: int) -> np.ndarray:
 
 
 def sample_and_resamples(blocks: int) -> np.ndarray:
-    """`block_counts` below a row of ones for the sample itself. A single block cannot be resampled."""
+    """Return `block_counts` below a first row of ones, the sample itself. A single block gives only that row."""
     return np.vstack([np.ones(blocks), *([block_counts(blocks)] if blocks > 1 else [])])
 
 
 def resampled_ratio(top: np.ndarray, bottom: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """The ratio of two sums over cases, for the sample and each resample."""
+    """Return sum(top) / sum(bottom) for the sample, then each resample. All three arrays have a value per case."""
     names, block = np.unique(blocks, return_inverse=True)
     counts = sample_and_resamples(len(names))
     return ratio(counts @ np.bincount(block, top), counts @ np.bincount(block, bottom))
 
 
 def summary(values: np.ndarray, blocks: int) -> Score:
-    """From a score for each row of `sample_and_resamples(blocks)`. Undefined resamples are left out.
+    """Return a score and its 95% interval, from its value for each row of `sample_and_resamples(blocks)`.
 
-    The percentiles are expanded as by Hesterberg (2015). With five seasons, those at 2.5 and 97.5% would hold the
-    truth five times in six.
+    Undefined resamples are left out. The percentiles are widened as by Hesterberg (2015), since with five seasons those
+    at 2.5 and 97.5% would hold the truth only five times in six.
     """
     defined = values[1:][np.isfinite(values[1:])]
     if blocks < 2 or not len(defined):
@@ -52,4 +52,5 @@ def summary(values: np.ndarray, blocks: int) -> Score:
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray | np.float64) -> np.ndarray:
+    """Return top / bottom, with NaN where bottom is zero."""
     return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom != 0)

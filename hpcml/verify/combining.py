@@ -1,4 +1,4 @@
-"""Blending predictions, and scoring what was fitted on held-out predictions without flattering it."""
+"""Weights for blending models, and cross-fitting, which scores a fitted blend on cases that it has not seen."""
 
 from collections.abc import Callable
 
@@ -7,11 +7,11 @@ from scipy.optimize import nnls
 
 
 def weights_from_products(products: np.ndarray, cases: float) -> np.ndarray:
-    """Weights of models: none negative, summing to one, with the least squared error.
+    """Return the weights w >= 0, summing to one, that minimise the blend's squared error w'Pw plus a penalty.
 
-    `products` has the sums of the products of each two models' errors over so many independent cases.
-    Models that err alike leave the weights ill-determined, so a penalty draws them towards each other. It
-    is worth one case of mean error for each model, and so fades as cases grow.
+    P = `products` is models x models: the products of two models' errors, summed over `cases` independent cases. Models
+    with similar errors leave w ill-determined, so the penalty |w|² trace(P) / cases draws the weights towards each
+    other. It fades as the cases grow.
     """
     models, size = len(products), np.trace(products)
     if not size > 0:
@@ -25,7 +25,7 @@ def weights_from_products(products: np.ndarray, cases: float) -> np.ndarray:
 
 
 def cross_fit(groups: np.ndarray, fit_and_apply: Callable[[np.ndarray, np.ndarray], np.ndarray | float]) -> np.ndarray:
-    """For each group, `fit_and_apply(others, group)` on two masks; the results joined, one for each case."""
+    """Leave out each group in turn, call `fit_and_apply(others, group)` with two masks, and join the results."""
     result = np.full(len(groups), np.nan)
     for group in np.unique(groups):
         result[groups == group] = fit_and_apply(groups != group, groups == group)

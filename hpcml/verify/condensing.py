@@ -1,4 +1,4 @@
-"""Any number of probabilities and their outcomes in little memory."""
+"""Any number of forecast probabilities and their outcomes, binned so that they take little memory."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,9 +11,9 @@ MARGIN = 1e-7  # probabilities are kept this far from 0 and 1 where their logari
 
 
 class Condensed(NamedTuple):
-    """Each `probability` stands for so many `cases`, of which so many are `events`.
+    """A table whose rows each give a `probability`, its number of `cases`, and how many of those are `events`.
 
-    Few cases stay as they are. Of more than `MOST_KEPT`, those within 0.001 in their log-odds become one, their mean.
+    Beyond `MOST_KEPT` cases, probabilities within 0.001 in their log-odds are merged into their mean.
     """
 
     probability: np.ndarray
@@ -34,7 +34,7 @@ class Condensed(NamedTuple):
         return cls(total[cases > 0] / cases[cases > 0], events[cases > 0], cases[cases > 0])
 
     def squared_error(self, instead: float | None = None) -> float:
-        """Of the probabilities, or of one value `instead` of them."""
+        """Return the sum of (p - outcome)² over the cases. `instead` is a constant forecast in place of p."""
         p = self.probability if instead is None else instead
         return float((self.events * (1 - p) ** 2 + (self.cases - self.events) * p**2).sum())
 
@@ -43,5 +43,6 @@ NOTHING = Condensed(*np.empty((3, 0)))
 
 
 def log_odds(probability: np.ndarray) -> np.ndarray:
+    """Return ln(p / (1 - p)), with p kept `MARGIN` from 0 and 1."""
     p = probability.astype(float).clip(MARGIN, 1 - MARGIN)
     return np.log(p / (1 - p))

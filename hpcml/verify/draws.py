@@ -1,9 +1,4 @@
-"""Scores of drawn fields of rain, from sums for each simulation or rain day. Intervals resample those.
-
-crps is the fair form, and the absolute error of a model that does not sample. rmse is that of the mean of the draws.
-All others are of single draws, over the truth's: the variance in time summed over the cells, the variance within
-coarse cells, the mean absolute second difference (roughness), and the 99.9th percentile.
-"""
+"""Scores of sampled rain fields. Sums are kept per simulation or rain day, and intervals resample those."""
 
 from collections import defaultdict
 from typing import Any
@@ -26,7 +21,11 @@ _MOST_KEPT_SAMPLES, _MOST_KEPT_VALUES = 500, 2**23
 
 
 class FieldSums:
-    """Of the truth or of a model's single draws. With `in_detail`, also what figures show."""
+    """Running sums over the true fields or over a model's draws. `in_detail` adds spectra and histograms.
+
+    `groups` numbers the simulation or rain day of each sample. `parents` gives the coarse row of each fine row, and the
+    same for columns.
+    """
 
     def __init__(self, groups: np.ndarray, parents: tuple[np.ndarray, np.ndarray], in_detail: bool = False) -> None:
         self.groups, self.parents, self.in_detail = groups, parents, in_detail
@@ -37,7 +36,7 @@ class FieldSums:
         self._is_kept = np.isin(np.arange(len(groups)), np.linspace(0, len(groups) - 1, most).round())
 
     def add(self, samples: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """`samples` are places in `groups`; `draws` is samples x draws x rows x columns. Returns one draw of each."""
+        """Add `draws` (samples x draws x rows x columns) and return one draw of each. `samples` index `groups`."""
         single, values = draws[np.arange(len(draws)), samples % draws.shape[1]], np.nan_to_num(draws)
         self.keep(
             samples,
@@ -53,7 +52,7 @@ class FieldSums:
             self.kept += list(single[self._is_kept[samples]].reshape(-1, single[0].size))
             logs = np.log10(single.clip(10 ** _LOG_RANGE[0]))
             bins = ((logs - _LOG_RANGE[0]) * (_BINS / np.ptp(_LOG_RANGE))).clip(0, _BINS - 1)
-            counts = [np.bincount(own[~np.isnan(own)].astype(int), minlength=_BINS) for own in bins]
+            counts = [np.bincount(sample[~np.isnan(sample)].astype(int), minlength=_BINS) for sample in bins]
             self.keep(samples, histogram=np.array(counts, float))
         return single
 
@@ -68,19 +67,21 @@ class FieldSums:
         return DaySums(self.sums["samples"], self.sums["squares"], self.sums["totals"])
 
     def quantiles(self, shares: tuple[float, ...], counts: np.ndarray) -> np.ndarray:
-        """Resamples x shares, to about 1%."""
+        """Return quantiles of rain as resamples x shares, read from the histogram to about 1%."""
         below = (counts @ self.sums["histogram"]).cumsum(axis=1)
         bins = np.column_stack([(below < share * below[:, -1:]).sum(axis=1) for share in shares])
         return np.where(bins, 10 ** (_LOG_RANGE[0] + (bins + 0.5) * np.ptp(_LOG_RANGE) / _BINS), 0)
 
 
 class ModelSums(FieldSums):
+    """Running sums over a model's draws, and over their errors against the truth."""
+
     def add_against(self, samples: np.ndarray, draws: np.ndarray, truth: np.ndarray) -> None:
         draws = np.where(np.isnan(truth[:, None]), np.nan, draws) if np.isnan(truth).any() else draws
         single, errors = self.add(samples, draws), draws.mean(axis=1) - truth
         crps = fair_crps(draws, truth) if draws.shape[1] > 1 else np.abs(errors)
         terms = {"cells": ~np.isnan(errors), "errors": errors**2, "crps": crps}
-        self.keep(samples, **{name: np.nansum(own, axis=(1, 2), dtype=float) for name, own in terms.items()})
+        self.keep(samples, **{name: np.nansum(term, axis=(1, 2), dtype=float) for name, term in terms.items()})
         if self.in_detail:
             for threshold in THRESHOLDS:
                 for window in WINDOWS:
@@ -91,14 +92,20 @@ class ModelSums(FieldSums):
 
     @property
     def days(self) -> int:
-        """The simulations or rain days that it has seen."""
+        """The number of simulations or rain days that have been added."""
         return int((self.sums["samples"] > 0).sum())
 
     def fractions_skill(self, threshold: float, window: int, counts: np.ndarray) -> np.ndarray:
         return 1 - bootstrap.ratio(*(counts @ self.sums[str((threshold, window))]).T)
 
     def scores(self, truth: FieldSums, reference: "ModelSums") -> dict[str, np.ndarray]:
-        """Each score of the sample itself, followed by those of the resamples."""
+        """Return each score for the sample itself, then for each resample.
+
+        crps is `fair_crps`, or the absolute error of a model that does not sample, and crps_skill = 1 - crps / (crps of
+        `reference`). rmse is that of the mean of the draws, and fss the fractions skill score. The others are ratios of
+        single draws to the truth: the variance in time summed over the cells, the variance within coarse cells, the
+        mean absolute second difference (roughness), and the 99.9th percentile.
+        """
         counts = bootstrap.sample_and_resamples(self.groups.max() + 1)
         # A member has seen only some of the groups.
         counts = counts * (self.sums["samples"] > 0)
@@ -116,6 +123,6 @@ class ModelSums(FieldSums):
         }
         if self.in_detail:
             scores["fss"] = self.fractions_skill(*SCORED_FRACTIONS, counts)
-            drawn, true = (own.quantiles((0.999,), counts)[:, 0] for own in (self, truth))
+            drawn, true = (sums.quantiles((0.999,), counts)[:, 0] for sums in (self, truth))
             scores["p999_ratio"] = bootstrap.ratio(drawn, true)
         return scores

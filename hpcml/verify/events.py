@@ -1,16 +1,4 @@
-"""Scores of probabilities for yes-or-no events (Wilks, Statistical Methods in the Atmospheric Sciences).
-
-With H hits, F false alarms and M misses among n cases, an event being forecast where p > threshold:
-
-- ets = (H - R) / (H + F + M - R), with R = (H + F)(H + M) / n hits by chance;
-- recall = H / (H + M), and f1 = 2H / (2H + F + M), both 0 where the denominator is;
-- brier = mean (p - o)^2, and bss = 1 - brier / (brier of always forecasting the base rate);
-- cross_entropy = -mean ln(probability given to the outcome), with p kept 1e-7 from 0 and 1;
-- auc = P(p of an event > p of a non-event) + P(tie) / 2.
-
-Other undefined scores are NaN. Cases that lack a probability or an outcome are left out.
-Where the events have more than 2,048 distinct probabilities, the intervals of scores of rank are approximate.
-"""
+"""Scores of probabilities for yes-or-no events (Wilks, Statistical Methods in the Atmospheric Sciences)."""
 
 import numpy as np
 from scipy.special import ndtr
@@ -25,9 +13,10 @@ _MOST_RANKS = 4097
 
 
 class Scorer:
-    """Takes the days a piece at a time. `blocks` names the block of each day; intervals resample whole blocks.
+    """Computes the scores of `score` from days that are added a piece at a time.
 
-    The probabilities `of_events` must be known beforehand, since all cases are ranked among them.
+    `blocks` names the block of each day; intervals resample whole blocks. `of_events` holds the probabilities given to
+    all observed events. They are needed beforehand, since the AUC ranks every case among them.
     """
 
     def __init__(self, blocks: np.ndarray, of_events: np.ndarray, base_rate: float) -> None:
@@ -43,7 +32,7 @@ class Scorer:
     def add(
         self, days: np.ndarray, probability: np.ndarray, outcome: np.ndarray, threshold: float | np.ndarray
     ) -> None:
-        """Days x cases, for the `days` of these numbers."""
+        """Add `probability` and `outcome`, both days x cases. `days` are indices into `blocks`."""
         known, block = ~np.isnan(probability + outcome), self._block[days]
         event, forecast = (outcome == 1) & known, (probability > threshold) & known
         missed = np.abs(probability - event.astype(float))
@@ -61,7 +50,7 @@ class Scorer:
         np.add.at(self._by_block_and_rank.ravel(), (kind * blocks + block) * ranks + rank // self._coarser, 1.0)
 
     def resampled(self) -> dict[str, np.ndarray]:
-        """Each score of the sample itself, followed by those of the resamples."""
+        """Return each score for the sample itself, then for each resample."""
         counts = self._counts()
         cases, events, hits, alarms, squared_error, surprise = self._sums @ counts.T
         of_base_rate = events * (1 - self._base_rate) ** 2 + (cases - events) * self._base_rate**2
@@ -80,11 +69,11 @@ class Scorer:
 
     @property
     def blocks(self) -> int:
-        """Those with cases."""
+        """The number of blocks that have cases."""
         return int((self._sums[0] > 0).sum())
 
     def _counts(self) -> np.ndarray:
-        """Only blocks with cases are drawn. Scores come from sums for each block, so a draw costs next to nothing."""
+        """Return how often each resample draws each block. Blocks without cases are never drawn."""
         is_used = self._sums[0] > 0
         drawn = bootstrap.sample_and_resamples(self.blocks)
         counts = np.zeros((len(drawn), len(is_used)))
@@ -100,7 +89,19 @@ def score(
     base_rate: float,
     blocks: np.ndarray,
 ) -> dict[str, Score]:
-    """Each of `METRICS` with its 95% interval from resampling `blocks`; a single block gives no interval."""
+    """Return each of `METRICS` with its 95% interval from resampling `blocks`; a single block gives no interval.
+
+    The arrays have a value per case: the probability p, the outcome o (0 or 1) and the block. With H hits, F false
+    alarms and M misses among n cases, an event being forecast where p > threshold:
+    - ets = (H - R) / (H + F + M - R), with R = (H + F)(H + M) / n hits by chance;
+    - recall = H / (H + M), and f1 = 2H / (2H + F + M), both 0 where the denominator is;
+    - brier = mean (p - o)^2, and bss = 1 - brier / (brier of always forecasting the base rate);
+    - cross_entropy = -mean ln(probability given to the outcome), with p kept 1e-7 from 0 and 1;
+    - auc = P(p of an event > p of a non-event) + P(tie) / 2.
+
+    Other undefined scores are NaN. Cases that lack a probability or an outcome are left out. Where the events have more
+    than 2,048 distinct probabilities, the intervals of scores based on ranks are approximate.
+    """
     p = probability.astype(float)
     scorer = Scorer(blocks, p[(outcome == 1) & ~np.isnan(p)], base_rate)
     scorer.add(np.arange(len(p)), p[:, None], outcome[:, None], np.reshape(threshold, (-1, 1)))
@@ -108,14 +109,16 @@ def score(
 
 
 def best_threshold(probability: np.ndarray, outcome: np.ndarray, metric: str = "ets") -> float:
-    """The threshold with the highest "ets" or "f1"; 0.5 where none can be told.
+    """Return the probability threshold with the highest "ets" or "f1", or 0.5 if outcomes or forecasts never vary.
 
-    The raw curve's peak is mostly noise, so each probability is first blurred by a Gaussian of Scott's width.
+    The raw curve's peak is mostly noise, so each probability is first blurred by a Gaussian whose width follows Scott's
+    rule: the standard deviation times n^(-1/5).
     """
     return threshold_for(Condensed.of(probability, outcome), metric)
 
 
 def threshold_for(condensed: Condensed, metric: str) -> float:
+    """Return `best_threshold` for cases that are already condensed."""
     p, events, cases = condensed
     total, size = events.sum(), cases.sum()
     if not 0 < total < size or np.ptp(p) == 0:
@@ -132,7 +135,7 @@ def threshold_for(condensed: Condensed, metric: str) -> float:
 
 
 def reliability(probability: np.ndarray, outcome: np.ndarray, bins: int = 10) -> tuple[np.ndarray, ...]:
-    """For equal bins of probability: the number of cases, their mean probability and their share of events."""
+    """Return a reliability diagram: for equal bins, the number of cases, mean probability and event frequency."""
     index = np.minimum((probability * bins).astype(int), bins - 1)
     cases = np.bincount(index, minlength=bins)
     return cases, *(ratio(np.bincount(index, values, bins), cases) for values in (probability, outcome))
@@ -146,12 +149,12 @@ def _ets(
 
 
 def _zero_if_undefined(resampled: np.ndarray) -> np.ndarray:
-    """For the sample alone. A resample that happens to have no event says nothing of the forecast."""
+    """Turn NaN into 0 for the sample only. A resample without events says nothing of the forecast, and stays NaN."""
     return np.append(np.nan_to_num(resampled[0]), resampled[1:])
 
 
 def moved_to(exact: np.ndarray, resampled: np.ndarray) -> np.ndarray:
-    """Coarser ranks change a share by about as much in each resample as in the sample, whose `exact` one is known."""
+    """Shift scores from binned ranks so that the sample's is `exact`. Binning biases each resample about as much."""
     return np.append(exact, (resampled[1:] + (exact - resampled[0])).clip(0, 1))
 
 

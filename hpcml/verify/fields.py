@@ -1,19 +1,4 @@
-"""Scores of values at many points on many days. Pairs that lack a prediction or an observation are left out.
-
-Over all pairs of a prediction f and an observation y, each point counting alike:
-
-- mse = mean (f - y)^2, rmse its root, mae = mean |f - y|, and bias = mean (f - y);
-- skill = 1 - mse / (mse of a reference forecast);
-- wet_frequency = the share of predictions of 1 mm or more, and wet_frequency_bias = that less the observed share;
-- crps = mean of sum_i |f_i - y| / m - sum_ij |f_i - f_j| / (2m(m - 1)) over m draws: the fair form of Ferro (2014).
-
-Taken at each point, then averaged over the points at which they are defined:
-
-- pearson, the correlation in time;
-- p98_bias, the predicted less the observed 98th percentile (the smallest value that 98% of the days do not exceed).
-
-Where there are draws, wet days and the percentile come from one draw a day, since their mean has no extremes.
-"""
+"""Scores of values at many points on many days, such as downscaled temperature or rain."""
 
 import numpy as np
 from scipy import sparse
@@ -30,7 +15,20 @@ _STRETCHES = 32  # of those days
 
 
 class Scorer:
-    """Takes the points a piece at a time. `blocks` names the block of each day; intervals resample whole blocks."""
+    """Scores predictions f against observations y, with the points added a piece at a time.
+
+    Over all pairs in which both are known, each point counting alike:
+    - mse = mean (f - y)^2, rmse its root, mae = mean |f - y|, bias = mean (f - y), and crps = mean `fair_crps`;
+    - skill = 1 - mse / (mse of a reference forecast);
+    - wet_frequency = the share of predictions of 1 mm or more, and wet_frequency_bias = that less the observed share.
+
+    Taken at each point, then averaged over the points at which they are defined:
+    - pearson, the correlation in time;
+    - p98_bias, the predicted less the observed 98th percentile (the smallest value that 98% of days do not exceed).
+
+    Where there are draws, wet days and the percentile come from one draw a day, since their mean has no extremes.
+    `blocks` names the block of each day; intervals resample whole blocks.
+    """
 
     def __init__(self, blocks: np.ndarray, *, is_rain: bool = False, resamples_percentile: bool = True) -> None:
         names, self._block = np.unique(blocks, return_inverse=True)
@@ -42,7 +40,7 @@ class Scorer:
     def add(
         self, prediction: np.ndarray, truth: np.ndarray, reference: np.ndarray, draws: np.ndarray | None = None
     ) -> dict[str, np.ndarray]:
-        """Days x points, and `draws` as days x draws x points. Returns each point's own scores."""
+        """Add arrays of days x points, and `draws` as days x draws x points. Return the scores of each point."""
         known = ~np.isnan(prediction + truth)
         single = prediction if draws is None else draws[np.arange(len(draws)), np.arange(len(draws)) % draws.shape[1]]
         f, y = (np.where(known, values, 0).astype(float) for values in (prediction, truth))
@@ -70,7 +68,7 @@ class Scorer:
         }
 
     def resampled(self) -> dict[str, np.ndarray]:
-        """Each score of the sample itself, followed by those of the resamples."""
+        """Return each score for the sample itself, then for each resample."""
         sums = self._sums
         scores = {
             name: bootstrap.ratio(total, sums.get(f"{name} points", sums["pairs"]))
@@ -93,7 +91,7 @@ class Scorer:
         return bootstrap.ratio(n * fy - sum_f * sum_y, np.sqrt(np.where(is_defined, spread_f * spread_y, 0)))
 
     def _percentile(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """Resamples x points. A resample weighs each day by how often it drew the day's block."""
+        """Return the percentile as resamples x points. A day counts as often as the resample drew its block."""
         counts = (self._counts if self._resamples_percentile else self._counts[:1]).astype(np.float32)
         top = min(len(values), int(_TOP_SHARE * len(values)) + 10)
         lowered = np.where(known, -values, np.inf).T
@@ -105,15 +103,16 @@ class Scorer:
             ranks = may_exceed.astype(int)
         else:
             by_block = np.ascontiguousarray(counts.T)
-            ranks = np.transpose([_ranks(by_block, *own) for own in zip(self._block[order], may_exceed.T, strict=True)])
+            ranks = np.transpose([_ranks(by_block, *row) for row in zip(self._block[order], may_exceed.T, strict=True)])
         points = np.arange(len(order))
         return np.where(days > 0, -lowered[points, order[points, ranks.clip(max=top - 1)]], np.nan)
 
 
 def _ranks(counts: np.ndarray, blocks: np.ndarray, most: np.ndarray) -> np.ndarray:
-    """For each resample, how many of the days of `blocks`, in their order, weigh no more than `most` together.
+    """For each resample, count the leading days whose weights add up to no more than `most`.
 
-    `counts` is blocks x resamples. Only the stretches of days in which some resample ends are taken day by day.
+    `blocks` gives each day's block, and `counts` (blocks x resamples) its weight. The days are summed in stretches, and
+    taken one by one only in the stretches where some resample reaches its limit.
     """
     length = -(-len(blocks) // _STRETCHES)
     place = (np.arange(len(blocks)) // length + 1) * len(counts) + blocks
@@ -129,7 +128,10 @@ def _ranks(counts: np.ndarray, blocks: np.ndarray, most: np.ndarray) -> np.ndarr
 
 
 def fair_crps(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """For each case. The second axis of `draws` has two or more draws."""
+    """Return the fair CRPS (Ferro, 2014) of each value: sum_i |f_i - y| / m - sum_ij |f_i - f_j| / (2m(m - 1)).
+
+    The m >= 2 draws f lie along the second axis of `draws`, which `truth` and the result lack. NaN gives NaN.
+    """
     m = draws.shape[1]
     # In sorted draws, the one of rank i is the larger in i pairs and the smaller in m - 1 - i.
     spread = np.tensordot(np.sort(draws, axis=1), 2.0 * np.arange(m) - m + 1, axes=(1, 0)) / (m * (m - 1))
@@ -137,6 +139,9 @@ def fair_crps(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def violations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each day of days x variables x points: the points out of rising order, and those that could be."""
+    """Count, for each day, the points that break an order such as Tmin <= Tmean <= Tmax, and those tested.
+
+    `values` is days x variables x points. A point is tested if two or more of its variables are known.
+    """
     is_broken = (values < np.fmax.accumulate(values, axis=1)).any(axis=1)
     return is_broken.sum(axis=1), ((~np.isnan(values)).sum(axis=1) > 1).sum(axis=1)

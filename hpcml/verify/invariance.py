@@ -1,8 +1,4 @@
-"""Whether models that were trained in two climates draw the same variance from the same input.
-
-V is the sum over the cells of their variance in time, and the statistic is ln(V of one / V of the other), after
-Yan et al. (2026).
-"""
+"""A test of climate invariance: do models trained in two climates give the same variance from the same input?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +16,11 @@ _MOST_SWAPS = 2**13
 
 @dataclass(frozen=True, eq=False)
 class DaySums:
-    """For each day: its samples, their squares summed over all cells, and their sum in each cell."""
+    """Sums from which the total variance V, the sum over the cells of their variance in time, can be computed.
+
+    A "day" is a simulation or a rain day. Each has its number of `samples`, their `squares` summed over all cells, and
+    their `totals` in each cell (days x cells).
+    """
 
     samples: np.ndarray
     squares: np.ndarray
@@ -28,12 +28,12 @@ class DaySums:
 
     @classmethod
     def pooled(cls, members: Sequence["DaySums"]) -> "DaySums":
-        """As if each sample were drawn by one of the members."""
-        squares, totals = (np.mean([getattr(own, name) for own in members], axis=0) for name in ("squares", "totals"))
+        """Average the members' sums, as if each sample were drawn by one of the members."""
+        squares, totals = (np.mean([getattr(run, name) for run in members], axis=0) for name in ("squares", "totals"))
         return cls(members[0].samples, squares, totals)
 
     def variance(self, weights: np.ndarray) -> np.ndarray:
-        """V for each row of weights of the days."""
+        """Return V for each row of `weights`, which says how often each day counts."""
         samples = weights @ self.samples
         with np.errstate(invalid="ignore", divide="ignore"):
             return weights @ self.squares / samples - ((weights @ self._gram) * weights).sum(axis=-1) / samples**2
@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
     low: float  # of a 95% interval, and `p` is its test; NaN where there are too few days or members
     high: float
     p: float
-    paired_p: float  # the paper's, over the held-out days alone
+    paired_p: float  # the test of Yan et al., over the held-out days alone
     swap_p: float
 
 
@@ -58,23 +58,24 @@ class _Noise(NamedTuple):
 
 
 def compare(
-    one: Sequence[DaySums], other: Sequence[DaySums], training: Sequence[tuple[DaySums, DaySums]]
+    first_members: Sequence[DaySums], second_members: Sequence[DaySums], training: Sequence[tuple[DaySums, DaySums]]
 ) -> Comparison:
-    """From the members' outputs, paired in order; and each climate's fine and coarse training fields.
+    """Test ln(V of `first_members` / V of `second_members`) against zero, after Yan et al. (2026).
 
-    The interval adds three jackknives: over the held-out days, over the members, and over each climate's training
-    days. The last is needed because members share most of their days, and so learn the same accidents. It is taken
-    on what a model learns of the variance: the factor from the coarse to the fine fields.
+    The members' outputs are paired in order, and `training` has each climate's fine and coarse training fields. The
+    interval adds three jackknife variances: over the held-out days, the members, and each climate's training days. The
+    last is needed because members share most of their days, and so learn the same sampling errors. It is computed for
+    the ratio of fine to coarse variance, which is what a model learns.
     """
-    first, second = DaySums.pooled(one), DaySums.pooled(other)
+    first, second = DaySums.pooled(first_members), DaySums.pooled(second_members)
     days, everything = len(first.samples), np.ones(len(first.samples))
     with np.errstate(invalid="ignore", divide="ignore"):
         statistic = float(_log_ratio(first, second, everything))
         of_days = _jackknife(first, second)
         paired_p = _p_value(statistic, _Noise(of_days.variance, days - 1)) if days > 1 else np.nan
         low = high = p = np.nan
-        if days >= FEWEST_DAYS and len(one) >= FEWEST_MEMBERS:
-            each = [_log_ratio(a, b, everything) for a, b in zip(one, other, strict=True)]
+        if days >= FEWEST_DAYS and len(first_members) >= FEWEST_MEMBERS:
+            each = [_log_ratio(a, b, everything) for a, b in zip(first_members, second_members, strict=True)]
             of_members = _Noise(np.var(each, ddof=1) / len(each), len(each) - 1)
             noise = _added([of_days, of_members, *(_jackknife(*fields) for fields in training)])
             reach = stats.t.ppf(0.975, noise.freedom) * np.sqrt(noise.variance)
@@ -96,9 +97,9 @@ def _jackknife(top: DaySums, bottom: DaySums) -> _Noise:
 
 
 def _added(sources: list[_Noise]) -> _Noise:
-    """With the degrees of freedom of Welch and Satterthwaite."""
-    total = sum(own.variance for own in sources)
-    return _Noise(total, total**2 / sum(own.variance**2 / own.freedom for own in sources) if total else 1)
+    """Add independent variances, with the degrees of freedom of Welch and Satterthwaite."""
+    total = sum(source.variance for source in sources)
+    return _Noise(total, total**2 / sum(source.variance**2 / source.freedom for source in sources) if total else 1)
 
 
 def _p_value(statistic: float, noise: _Noise) -> float:
@@ -106,7 +107,7 @@ def _p_value(statistic: float, noise: _Noise) -> float:
 
 
 def _swap_p(first: DaySums, second: DaySums, statistic: float) -> float:
-    """The share of ways to swap the two outputs day by day that give as large a statistic."""
+    """Return the permutation test's p: the share of day-by-day swaps of the outputs with as large a statistic."""
     days = len(first.samples)
     if 2**days <= _MOST_SWAPS:
         swaps = np.arange(2**days)[:, None] >> np.arange(days) & 1

@@ -7,40 +7,44 @@ from hpcml.verify.bootstrap import ratio
 
 
 def subgrid_squares(fields: np.ndarray, parents: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """The sum of squared departures from the mean of each block. `parents` numbers the blocks along each axis."""
-    rows, columns = (np.equal.outer(np.unique(own), own).astype(np.float32) for own in parents)
+    """Return each field's sum of (value - mean of its coarse cell)².
+
+    `parents` gives the coarse row of each fine row, and the same for columns.
+    """
+    rows, columns = (np.equal.outer(np.unique(parent), parent).astype(np.float32) for parent in parents)
     values = np.nan_to_num(fields)
-    total, cells = (rows @ own @ columns.T for own in (values, np.float32(1) - np.isnan(fields)))
+    total, cells = (rows @ layer @ columns.T for layer in (values, np.float32(1) - np.isnan(fields)))
     return np.square(values).sum(axis=(-2, -1), dtype=float) - (total**2 / cells.clip(1)).sum(
         axis=(-2, -1), dtype=float
     )
 
 
 def roughness(fields: np.ndarray) -> np.ndarray:
-    """The sum of absolute second differences along both axes."""
+    """Return each field's sum of |f[i - 1] - 2 f[i] + f[i + 1]| along both axes."""
     return np.add(*(np.nansum(np.abs(np.diff(fields, 2, axis)), axis=(-2, -1), dtype=float) for axis in (-2, -1)))
 
 
 def fraction_sums(forecast: np.ndarray, truth: np.ndarray, threshold: float, window: int) -> np.ndarray:
-    """The sums of (f - g)^2 and of f^2 + g^2, as the last axis. The fractions skill score is 1 less their ratio.
+    """Return each field's sums of (f - g)^2 and f^2 + g^2, as ... x 2. The fractions skill score is 1 - their ratio.
 
-    f and g are the shares of a window's known cells that reach the threshold (Roberts and Lean, 2008).
+    f and g are the forecast and true shares of the known cells in `window` x `window` that reach the threshold (Roberts
+    and Lean, 2008).
     """
     known = ~np.isnan(forecast + truth)
     # Mostly nothing is missing, and one count serves all fields.
     counted = known.reshape(-1, *known.shape[-2:])[0] if known.all() else known
     f, g, cells = (
-        ndimage.uniform_filter(own, window, np.float32, "constant", axes=(-2, -1))
-        for own in (known & (forecast >= threshold), known & (truth >= threshold), counted)
+        ndimage.uniform_filter(mask, window, np.float32, "constant", axes=(-2, -1))
+        for mask in (known & (forecast >= threshold), known & (truth >= threshold), counted)
     )
     weights = counted / cells.clip(1e-6) ** 2
-    return np.stack([(own * weights).sum(axis=(-2, -1), dtype=float) for own in ((f - g) ** 2, f**2 + g**2)], -1)
+    return np.stack([(term * weights).sum(axis=(-2, -1), dtype=float) for term in ((f - g) ** 2, f**2 + g**2)], -1)
 
 
 def power_spectrum(fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Wavelengths in cells, and the power of each ring of wavenumbers, as a mean over its modes and over the fields.
+    """Return wavelengths in cells and the radially averaged power spectrum, as a mean over the fields.
 
-    All modes of a field add up to its variance. A missing cell takes the field's mean.
+    A mode's power is |FFT / cells|², so all modes add up to the variance. A missing cell takes the field's mean.
     """
     shape, known = fields.shape[-2:], ~np.isnan(fields)
     mean = np.nansum(fields, axis=(-2, -1), keepdims=True) / known.sum(axis=(-2, -1), keepdims=True).clip(1)
@@ -52,9 +56,9 @@ def power_spectrum(fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rank_counts(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """How often the truth has each rank among the draws, which are the second axis. Ties share their ranks evenly.
+    """Return the rank histogram (draws + 1 counts) of `truth` among the draws on the second axis of `draws`.
 
-    Cells in which all draws equal the truth, as in dry areas, are left out.
+    Ties share their ranks evenly. Cells in which all draws equal the truth, as in dry areas, are left out.
     """
     size = draws.shape[1] + 1
     below, equal = ((test(draws, truth[:, None])).sum(axis=1) for test in (np.less, np.equal))
@@ -64,7 +68,10 @@ def rank_counts(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def eigenspectrum(samples: np.ndarray, modes: int = 60, resamples: int = 200) -> tuple[np.ndarray, np.ndarray]:
-    """The variances of the leading patterns of samples x cells, and their deviation over resamplings of the samples."""
+    """Return the variances of the leading EOFs of samples x cells, and their bootstrap standard deviations.
+
+    The variance of mode k is s_k² / (samples - 1), with s_k the singular value of the anomalies (Yan et al., 2026).
+    """
     centred = np.nan_to_num(samples).astype(float)
     centred -= centred.mean(axis=0)
     count, modes = len(centred), min(modes, len(centred) - 1, centred.shape[1])
@@ -73,8 +80,8 @@ def eigenspectrum(samples: np.ndarray, modes: int = 60, resamples: int = 200) ->
         centred = vectors * np.sqrt(values.clip(0))
 
     def variances(counts: np.ndarray) -> np.ndarray:
-        own = ((centred - counts @ centred / count) * np.sqrt(counts)[:, None])[counts > 0]
-        found = np.linalg.eigvalsh(own @ own.T if len(own) < own.shape[1] else own.T @ own)[::-1].clip(0)
+        rows = ((centred - counts @ centred / count) * np.sqrt(counts)[:, None])[counts > 0]
+        found = np.linalg.eigvalsh(rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows)[::-1].clip(0)
         return np.pad(found, (0, modes))[:modes] / (count - 1)
 
     drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)

@@ -1,12 +1,4 @@
-"""Scores of rare events, beside those of `events`. Cases that lack a probability or an outcome are left out.
-
-With f the mean probability in a calendar month and o the observed frequency, over the months that have cases:
-
-- rmse = sqrt(mean (f - o)^2);
-- rmseac = the same of f / sum f and o / sum o, the normalised annual cycles (Mozikov et al., 2023).
-
-average_precision is the mean, over the events, of the share of events among the cases that rank as high or higher.
-"""
+"""Scores and calibration of probabilities for rare events, such as severe storms."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,7 +10,15 @@ from hpcml.verify.condensing import Condensed, log_odds
 
 
 class Scorer(events.Scorer):
-    """`months` has that of each day, from 1."""
+    """Adds three scores to those of `events.score`. `months` gives the calendar month of each day, from 1.
+
+    With f the mean probability in a month and o the observed frequency, over the months that have cases:
+    - rmse = sqrt(mean (f - o)^2);
+    - rmseac = the same of f / sum f and o / sum o, the normalised annual cycles (Mozikov et al., 2023).
+
+    average_precision is the mean, over the events, of the share of events among the cases that rank as high or higher.
+    Cases that lack a probability or an outcome are left out.
+    """
 
     def __init__(self, blocks: np.ndarray, of_events: np.ndarray, base_rate: float, months: np.ndarray) -> None:
         super().__init__(blocks, of_events, base_rate)
@@ -47,9 +47,9 @@ class Scorer(events.Scorer):
 
 
 def fit_calibration(condensed: Condensed) -> tuple[float, float]:
-    """A slope and an intercept for the log-odds (Platt, 1999), with which the mean probability is the frequency.
+    """Fit the slope and intercept of `calibrate` (Platt, 1999), so that the mean probability is the frequency.
 
-    A prior worth a few events holds the slope near 1, and it stays positive, so that no ranking turns round.
+    A prior worth a few events holds the slope near 1. It stays positive, so the order of the cases is kept.
     """
     probability, storms, cases = condensed
     if not 0 < storms.sum() < cases.sum():
@@ -68,11 +68,12 @@ def fit_calibration(condensed: Condensed) -> tuple[float, float]:
 
 
 def calibrate(probability: np.ndarray, slope: float | np.ndarray, intercept: float | np.ndarray) -> np.ndarray:
+    """Return sigmoid(slope * ln(p / (1 - p)) + intercept) for each probability p."""
     return expit(slope * log_odds(probability) + intercept)
 
 
 def _average_precision(calm: np.ndarray, storms: np.ndarray) -> np.ndarray:
-    """From rows of counts by rising rank."""
+    """Return the average precision for each row of counts of non-events and events, ordered by rising rank."""
     hits = storms[:, ::-1]
     found = hits.cumsum(axis=1)
     precision = found / np.maximum(found + calm[:, ::-1].cumsum(axis=1), 1)

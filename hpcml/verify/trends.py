@@ -10,7 +10,7 @@ FEWEST_YEARS = 5
 
 
 class Trend(NamedTuple):
-    """Per century, with a 95% interval. `p` is two-sided, and both allow for persistence; `plain_p` does not."""
+    """A slope per century and its 95% interval. They and the two-sided `p` allow for autocorrelation; `plain_p` not."""
 
     slope: float
     low: float
@@ -20,12 +20,12 @@ class Trend(NamedTuple):
 
 
 def stretches(years: np.ndarray) -> list[np.ndarray]:
-    """Rising years, cut at each gap that is too long to draw a line through."""
+    """Split rising years at each gap that is too long to draw a trend line through."""
     return np.split(years, np.flatnonzero(np.diff(years) > LONGEST_GAP + 1) + 1) if len(years) else []
 
 
 def trend(years: np.ndarray, values: np.ndarray) -> Trend | None:
-    """Least squares, tested by Student's t; none for too few years, or across a long gap.
+    """Fit a least-squares trend and test it by Student's t. Return None for too few years, or across a long gap.
 
     Residuals with a lag-1 correlation r > 0 count as n (1 - r) / (1 + r) independent years (Santer et al., 2000).
     """
@@ -44,7 +44,7 @@ def trend(years: np.ndarray, values: np.ndarray) -> Trend | None:
 
 
 def change(before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
-    """The difference of two means of annual values, with Welch's 95% interval."""
+    """Return mean(after) - mean(before) of annual values, and the ends of Welch's 95% interval."""
     difference = after.mean() - before.mean()
     sizes = np.array([len(before), len(after)])
     if sizes.min() < 2 or not (np.ptp(before) or np.ptp(after)):
