@@ -48,14 +48,14 @@ def main():
     print("| index | hpcml, µs a column | MetPy | ratio |\n|---|---|---|---|")
     for name, (ours, theirs) in pairs.items():
         rounds = [
-            (seconds(ours), seconds(lambda own=theirs: [own(n) for n in range(COLUMNS_FOR_METPY)]))
+            (seconds(ours), seconds(lambda index=theirs: [index(n) for n in range(COLUMNS_FOR_METPY)]))
             for _ in range(ROUNDS)
         ]
-        own, other = (
+        hpcml_time, metpy_time = (
             1e6 * median(times) / n
             for times, n in zip(zip(*rounds, strict=True), (COLUMNS, COLUMNS_FOR_METPY), strict=True)
         )
-        print(f"| `{name}` | {own:.2g} | {other:,.0f} | {float(f'{other / own:.2g}'):,.0f}x |")
+        print(f"| `{name}` | {hpcml_time:.2g} | {metpy_time:,.0f} | {float(f'{metpy_time / hpcml_time:.2g}'):,.0f}x |")
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def write_predictors(folder, task, years):
     size, about = SIZES[task], {"units": "1", "scale_factor": np.float32(1 / 30)}
     days, names = days_of(years, size.months), [f"noise{number}" for number in range(size.shape[0])]
     for name, x in zip(names, patterns(size.shape).swapaxes(0, 1), strict=True):
-        write_variable(folder / f"{name}.nc", name, days, size.shape, about, lambda own, x=x: x[own % _PATTERNS])
+        write_variable(folder / f"{name}.nc", name, days, size.shape, about, lambda dates, x=x: x[dates % _PATTERNS])
     return names
 
 
@@ -83,8 +83,8 @@ def write(folder, task, scale, settings):
     days, signal = days_of(years, size.months), patterns(size.shape)[:, :2].mean(axis=1, dtype="f4") / 20
 
     def noisy(days):
-        own = signal[days % _PATTERNS]
-        return own + 0.5 * random.standard_normal(own.shape, "f4")
+        clean = signal[days % _PATTERNS]
+        return clean + 0.5 * random.standard_normal(clean.shape, "f4")
 
     if task == "events":
         is_event = signal.max(axis=(1, 2))[days % _PATTERNS] + 0.3 * random.standard_normal(len(days)) > 1.7
@@ -92,7 +92,7 @@ def write(folder, task, scale, settings):
         target = {"catalogue": "events.csv", "time": "time"}
     else:
         rain = {"units": "mm day-1", "standard_name": "lwe_precipitation_rate"}
-        write_variable(folder / "rain.nc", "pr", days, size.shape, rain, lambda own: 5 * noisy(own).clip(0))
+        write_variable(folder / "rain.nc", "pr", days, size.shape, rain, lambda dates: 5 * noisy(dates).clip(0))
         target = {"files": "rain.nc"} | ({"variables": ["pr"]} if task == "fields" else {"where": ["pr > 13"]})
     first_test, last = FIRST_YEAR + years - max(1, round(size.test_share * years)), FIRST_YEAR + years - 1
     content = {

@@ -131,7 +131,7 @@ axes = {{
     for name in ("latitude", "longitude")
 }}
 outputs = {{"daily.nc": data, "resized.nc": data.interp(axes)}}
-dask.compute(*(own.astype("f4").drop_encoding().to_netcdf(name, compute=False) for name, own in outputs.items()))
+dask.compute(*(out.astype("f4").drop_encoding().to_netcdf(name, compute=False) for name, out in outputs.items()))
 """
 
 COMMANDS = {
@@ -153,7 +153,7 @@ def measure(command, folder):
         process = psutil.Popen(command, cwd=folder, stdout=log, stderr=log)
         while True:
             with suppress(psutil.Error):  # a fork has just ended
-                peak = max(peak, sum(own.memory_full_info().pss for own in [process, *process.children(True)]))
+                peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
             with suppress(psutil.TimeoutExpired):
                 status = process.wait(0.2)
                 break
@@ -172,9 +172,9 @@ def largest_difference(folder, case, resolution, name):
         for path in sorted((folder / "run/shards" / resolution).glob("part-*.h5")):
             with h5py.File(path) as file:
                 ours, days = file["x"][:], file["time"][:].astype("datetime64[D]")
-            own = theirs.isel(valid_time=slice(count, count + len(days)))
-            assert (own.valid_time.values == days).all(), f"{name} has other days than {path}"
-            expected = np.stack([own[variable].values for variable in case.variables], axis=1).reshape(ours.shape)
+            same_days = theirs.isel(valid_time=slice(count, count + len(days)))
+            assert (same_days.valid_time.values == days).all(), f"{name} has other days than {path}"
+            expected = np.stack([same_days[variable].values for variable in case.variables], axis=1).reshape(ours.shape)
             worst = max(worst, (np.abs(ours - expected).max(axis=(0, 2, 3)) / expected.std(axis=(0, 2, 3))).max())
             count += len(days)
         assert count == theirs.sizes["valid_time"]
@@ -192,10 +192,10 @@ def compare(folder, case, years, rounds):
     for resolution, name, tolerance in (("source", "daily.nc", 1e-4), (str(SIZE), "resized.nc", 0.1)):
         difference = largest_difference(folder, case, resolution, name)
         assert difference < tolerance, f"{name} differs from the shards by {difference:.2g} standard deviations"
-    theirs, ours = (Cost(*map(median, zip(*own, strict=True))) for own in costs.values())
+    theirs, ours = (Cost(*map(median, zip(*runs, strict=True))) for runs in costs.values())
     cells = [
-        f"{middle.wall:.1f} ({min(own).wall:.1f}-{max(own).wall:.1f}) | {middle.cpu:.1f} | {middle.gigabytes:.2f}"
-        for middle, own in zip((theirs, ours), costs.values(), strict=True)
+        f"{middle.wall:.1f} ({min(runs).wall:.1f}-{max(runs).wall:.1f}) | {middle.cpu:.1f} | {middle.gigabytes:.2f}"
+        for middle, runs in zip((theirs, ours), costs.values(), strict=True)
     ]
     print(f"| {years} {case.title} | {' | '.join(cells)} | {theirs.wall / ours.wall:.1f} |", flush=True)
 

@@ -69,14 +69,14 @@ def of_ranks(network, gpus, share):
 def table(slower=MEMORY_RATIO, members=200, sizes=(4, 16, 64, 256)):
     rows = [["network", "gradients, MB", "placement", *(f"{gpus} GPUs" for gpus in sizes)], ["---"] * (3 + len(sizes))]
     for name in H100:
-        own = describe(name, slower)
+        net = describe(name, slower)
         ways = {
-            f"{members} members": [f"{of_members(own, n, members):.0%}" for n in sizes],
-            "ranks, the same batch": [f"{of_ranks(own, n, 1 / n):.0%}" if n <= own.batch else "-" for n in sizes],
-            "ranks, a batch each": [f"{of_ranks(own, n, 1):.0%}" for n in sizes],
+            f"{members} members": [f"{of_members(net, n, members):.0%}" for n in sizes],
+            "ranks, the same batch": [f"{of_ranks(net, n, 1 / n):.0%}" if n <= net.batch else "-" for n in sizes],
+            "ranks, a batch each": [f"{of_ranks(net, n, 1):.0%}" for n in sizes],
         }
         for number, (way, cells) in enumerate(ways.items()):
-            rows.append([*(["", ""] if number else [name, f"{own.gradient_bytes / 1e6:.1f}"]), way, *cells])
+            rows.append([*(["", ""] if number else [name, f"{net.gradient_bytes / 1e6:.1f}"]), way, *cells])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -62,7 +62,7 @@ def side_by_side(ours, theirs, tolerance, clock, rounds=ROUNDS):
 def resamples(day_blocks):
     """The days of hpcml's own draws, the sample itself first, so that the intervals can be compared."""
     counts = bootstrap.sample_and_resamples(day_blocks.max() + 1).astype(int)
-    return [np.repeat(np.arange(len(day_blocks)), own[day_blocks]) for own in counts]
+    return [np.repeat(np.arange(len(day_blocks)), drawn[day_blocks]) for drawn in counts]
 
 
 def event_scores(scratch, clock):
@@ -81,8 +81,8 @@ def event_scores(scratch, clock):
         counts = scores.categorical.BinaryContingencyManager(1.0 * (f > 0.5), o).transform(preserve_dims="draw")
         brier = scores.probability.brier_score(f, o, preserve_dims="draw")
         return [
-            bootstrap.summary(own.values, day_blocks.max() + 1)
-            for own in (counts.equitable_threat_score(), counts.f1_score(), counts.recall(), brier)
+            bootstrap.summary(score.values, day_blocks.max() + 1)
+            for score in (counts.equitable_threat_score(), counts.f1_score(), counts.recall(), brier)
         ]
 
     return [Row("scores of events with intervals", "`scores`", *side_by_side(ours, theirs, 1e-9, clock), 2)]
@@ -109,7 +109,7 @@ def field_scores(scratch, clock):
                 for score in (continuous.mse, continuous.mae, continuous.additive_bias)
             ]
             found.append([*means, continuous.correlation.pearsonr(*pair, reduce_dims="day").mean("point")])
-        return [bootstrap.summary(np.concatenate(own), day_blocks.max() + 1) for own in zip(*found, strict=True)]
+        return [bootstrap.summary(np.concatenate(pieces), day_blocks.max() + 1) for pieces in zip(*found, strict=True)]
 
     return [Row("scores of fields with intervals", "`scores`", *side_by_side(ours, theirs, 1e-4, clock, 1), 2)]
 

@@ -77,8 +77,8 @@ def size_rows(tasks, scales, changed):
     for task in tasks:
         by_scale = [dict(stages(task, scale, TRAINING[task] | changed)) for scale in scales]
         for stage in by_scale[0]:
-            seconds, _, peaks = zip(*(own[stage] for own in by_scale), strict=True)
-            rows.append([task, stage, *(f"{own:.1f}" for own in seconds), *(f"{own:.2f}" for own in peaks)])
+            seconds, _, peaks = zip(*(by_stage[stage] for by_stage in by_scale), strict=True)
+            rows.append([task, stage, *(f"{value:.1f}" for value in seconds), *(f"{value:.2f}" for value in peaks)])
     return rows
 
 

@@ -148,9 +148,9 @@ class Case:
             try:
                 output, _ = process.communicate(timeout=self.seconds["tuned"][0] if is_challenger else None)
             except subprocess.TimeoutExpired:
-                for own in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+                for running in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
                     with suppress(psutil.NoSuchProcess):
-                        own.kill()
+                        running.kill()
                 process.communicate()
                 self.seconds[style].append(math.inf)
             else:

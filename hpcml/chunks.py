@@ -16,7 +16,7 @@ class Rows(Protocol):
 
 
 def spans(total: int, length: int) -> list[slice]:
-    """Consecutive slices that cover `total` places, each of `length`, or of one if that is less."""
+    """Return consecutive slices that cover `total` places. Each has `length` places (at least 1), but for the last."""
     length = max(1, length)
     return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
@@ -26,6 +26,6 @@ def cut(values: np.ndarray, length: int) -> list[np.ndarray]:
 
 
 def joined(pieces: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """The arrays of each name, one after another."""
+    """Concatenate the pieces' arrays, name by name."""
     pieces = list(pieces)
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

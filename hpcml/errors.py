@@ -17,7 +17,7 @@ class SlurmError(InputError):
 
 
 class DiskFullError(InputError):
-    """It ends the whole run, since every other unit would also fail once it had been paid for."""
+    """The disk is full. It ends the whole run, since all other work would also fail after using its compute time."""
 
     exit_status = 1
 
@@ -47,7 +47,7 @@ class MemberWarning(UserWarning):
 
 @contextmanager
 def naming(where: object) -> Iterator[None]:
-    """Puts a file or a setting in front of a refusal."""
+    """Prefix the message of any `InputError` raised inside with `where`, a file or a setting."""
     try:
         yield
     except DiskFullError:

@@ -76,7 +76,7 @@ class JobStep:
         return next((job for job in queue([self.job]) if job.id == self.job), None)
 
     def is_over(self) -> bool:
-        """True only where Slurm shows it. Waiting workers ask often, so an answer stands for some seconds."""
+        """Tell whether Slurm shows that the step has ended. Workers ask often, so the answer is cached for seconds."""
         return _is_over(self, int(time.monotonic() / _SECONDS_BETWEEN_QUESTIONS))
 
 
@@ -106,7 +106,7 @@ def array_of(job: str) -> str:
 
 
 def is_present() -> bool:
-    """A controller that does not answer is an error, since the work must not then fall to the login node."""
+    """Tell whether Slurm is here. A silent controller raises an error, lest the work run on the login node."""
     if not shutil.which("sbatch"):
         return False
     try:

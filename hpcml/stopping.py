@@ -23,7 +23,7 @@ class _State:
 
 
 class _Thread(threading.local):
-    """Handlers run in the main thread, and so interrupt no other."""
+    """The state of one thread. Signal handlers run in the main thread, and so interrupt no other."""
 
     is_interruptible = False
 
@@ -37,13 +37,13 @@ def received() -> int | None:
 
 
 def answer() -> None:
-    """Keep the signal from the program's own handler, since all that it asks for has been done."""
+    """Mark the signal as dealt with, so that it is not passed on to the calling program's handler."""
     _state.is_answered = True
 
 
 @contextmanager
 def listening(*more_signals: int) -> Iterator[None]:
-    """A handler of the program's own, such as submitit's, gets the signal afterwards, when the work is saved."""
+    """Catch stop signals inside the block. An earlier handler, such as submitit's, gets them once work is saved."""
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is _handle:
         yield
         return
@@ -79,7 +79,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def holding_warnings() -> Iterator[None]:
-    """Processes started here get no warning before they are `listening`. It would kill them, and launchers too."""
+    """Block time-limit warnings, which would kill launchers and new processes that are not yet `listening`."""
     earlier = signal.pthread_sigmask(signal.SIG_BLOCK, WARNINGS)
     try:
         yield

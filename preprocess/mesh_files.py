@@ -46,10 +46,10 @@ def corners(path: Path, mesh: xr.Dataset) -> Iterator[tuple[np.ndarray, np.ndarr
         return
     for names in _CENTRES:
         bounds = [mesh.variables.get(mesh[name].attrs.get("bounds")) for name in names if name in mesh.variables]
-        if len(polygons := [own for own in bounds if own is not None and own.ndim == 2 and own.shape[1] > 2]) == 2:
+        if len(polygons := [axis for axis in bounds if axis is not None and axis.ndim == 2 and axis.shape[1] > 2]) == 2:
             factor = 180 / np.pi if str(mesh[names[0]].attrs.get("units")).startswith("rad") else 1
             for start in range(0, polygons[0].shape[0], _CELLS_AT_ONCE):
-                lat, lon = (factor * own[start : start + _CELLS_AT_ONCE].values.astype(float) for own in polygons)
+                lat, lon = (factor * axis[start : start + _CELLS_AT_ONCE].values.astype(float) for axis in polygons)
                 # CF pads a cell that has fewer corners with missing values.
                 yield np.where(np.isnan(lat), lat[:, :1], lat), np.where(np.isnan(lon), lon[:, :1], lon)
             return

@@ -24,9 +24,9 @@ class Regridder:
             self.uuid = mesh.attrs.get("uuidOfHGrid")
             for lat, lon in mesh_files.corners(path, mesh):
                 block = mesh_weights.shares(lat, lon, lat_edges, lon_edges)
-                own = np.flatnonzero(np.diff(block.indptr))
-                blocks.append(block[:, own])
-                used.append(self.cells + own)
+                overlapping = np.flatnonzero(np.diff(block.indptr))
+                blocks.append(block[:, overlapping])
+                used.append(self.cells + overlapping)
                 self.cells += len(lat)
         self.used, self.weights = np.concatenate(used), sparse.csr_array(sparse.hstack(blocks))
         self.covered = int((self.weights.sum(axis=1) >= LEAST_COVER).sum())
@@ -44,9 +44,9 @@ class Regridder:
         """Levels x the cells that the grid needs."""
         levels, reach = max(1, array.size // self.cells), max(1, _VALUES_A_READ * self.cells // array.size)
         pieces = []
-        for own in np.split(self.used, np.flatnonzero(np.diff(self.used // reach)) + 1):
-            block = array.isel({cells: slice(own[0], own[-1] + 1)}).load().transpose(..., cells)
-            pieces.append(block.values.reshape(levels, -1)[:, own - own[0]])
+        for wanted in np.split(self.used, np.flatnonzero(np.diff(self.used // reach)) + 1):
+            block = array.isel({cells: slice(wanted[0], wanted[-1] + 1)}).load().transpose(..., cells)
+            pieces.append(block.values.reshape(levels, -1)[:, wanted - wanted[0]])
         return np.hstack(pieces)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:

@@ -107,11 +107,11 @@ def _steps(paths: list[Path]) -> list[Step]:
 def _pieces(steps: list[Step], regridder: Regridder, names: list[str] | None) -> Iterator[tuple[Path, xr.Dataset]]:
     """One time step at a time."""
     axes, totals = regridder.axes(), dict.fromkeys(ACCUMULATED, np.array(-np.inf))
-    for path, own in groupby(steps, lambda step: step.path):
+    for path, file_steps in groupby(steps, lambda step: step.path):
         with opened(path) as dataset:
             times, cells = mesh_files.times(path, dataset), regridder.dimension(path, dataset)
             names = _chosen(path, dataset, names, {times.dimension, cells})
-            for step in own:
+            for step in file_steps:
                 now = dataset.isel({times.dimension: step.number}).drop_vars(["time", times.dimension], errors="ignore")
                 piece = axes.merge(_time_axis(times, step.number))
                 for name in names:

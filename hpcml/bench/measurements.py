@@ -31,7 +31,7 @@ _FREE_SETTINGS = (
 
 
 class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
-    """docs/scaling.md explains each field."""
+    """The measured speed of one network in one placement. docs/scaling.md explains each field."""
 
     model: str
     part: str
@@ -66,13 +66,13 @@ class _File(BaseModel):
 
 @dataclass(frozen=True)
 class Files:
-    """Where measurements are added. The sweep of a `figure` gathers in a JSON file of the same name."""
+    """The files that measurements are added to. The data of a `figure` is kept in a JSON file of the same name."""
 
     tables: Sequence[Path] = ()
     figure: Path | None = None
 
     def check(self) -> None:
-        """Before the time is spent."""
+        """Refuse files that cannot be read or written, before any time is spent on measuring."""
         if self.figure and self.figure.suffix.lower() != ".png":
             raise InputError(f"--scaling takes the name of a .png file, not '{self.figure}'.")
         for path in self._json_files():
@@ -85,7 +85,7 @@ class Files:
                 raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
     def add(self, new: Sequence[Measurement]) -> list[Path]:
-        """Returns what it wrote."""
+        """Add the measurements to each file, and return the paths that were written."""
         for path in self._json_files():
             add(path, new)
         if self.figure:
@@ -97,7 +97,7 @@ class Files:
 
 
 def workload_of(experiment: Experiment, model: Model) -> str:
-    """Equal for networks whose steps cost the same."""
+    """Return a fingerprint that is equal for networks whose training steps cost the same."""
     settings = {key: value for key, value in model.settings.items() if key not in _FREE_SETTINGS}
     data = experiment.data_settings() if model.row.resolution == SOURCE_GRID else {}
     shape = {"base": model.base, "channels": len(model.variables), "precision": experiment.train.precision}
@@ -120,25 +120,25 @@ def read(path: Path) -> list[Measurement]:
 
 
 def add(path: Path, new: Iterable[Measurement]) -> None:
-    """The latest stand last, and replace those that they repeat."""
+    """Append measurements to a file. Each replaces any earlier one of the same case."""
     latest: dict[Any, Measurement] = {}
-    for one in [*(read(path) if path.exists() else []), *new]:
-        key = (one.name, one.workload, one.device, one.placement, tuple(one.scaling))
+    for entry in [*(read(path) if path.exists() else []), *new]:
+        key = (entry.name, entry.workload, entry.device, entry.placement, tuple(entry.scaling))
         latest.pop(key, None)
-        latest[key] = one
+        latest[key] = entry
     atomic.write_json(path, _File(format=FORMAT_VERSION, measurements=list(latest.values())).model_dump())
 
 
 def plot(measurements: Sequence[Measurement], path: Path) -> None:
-    """The sweeps on the latest device."""
+    """Plot strong and weak scaling on the device that was measured last."""
     from hpcml.plots.scaling import scaling
 
     titles = {"strong": "Strong scaling: the same batch", "weak": "Weak scaling: the same batch for each rank"}
     kinds: dict[str, dict[str, dict[int, float]]] = {title: {} for title in titles.values()}
     device = measurements[-1].device
-    for one in measurements:
-        for kind in one.scaling if one.device == device else ():
-            kinds[titles[kind]].setdefault(one.name, {})[one.ranks] = one.samples_a_second
+    for entry in measurements:
+        for kind in entry.scaling if entry.device == device else ():
+            kinds[titles[kind]].setdefault(entry.name, {})[entry.ranks] = entry.samples_a_second
     with atomic.writing(path) as picture:
         scaling(kinds, f"Ranks, on {device}").savefig(picture, format="png", dpi=130)
 
@@ -147,26 +147,28 @@ def describe(measurements: Sequence[Measurement]) -> str:
     rows: list[tuple[str, ...]] = [
         ("model", "placement", "batch", "samples/s", "a member", "GFLOP/s", "peak MB", "data", "compute", "comm.")
     ]
-    for one in measurements:
-        amounts = (one.samples_a_second, one.samples_a_second / one.members, one.flops_a_second / 1e9)
+    for entry in measurements:
+        amounts = (entry.samples_a_second, entry.samples_a_second / entry.members, entry.flops_a_second / 1e9)
         figures = [f"{amount:.{0 if amount >= 100 else 1}f}" for amount in amounts]
-        shares = [f"{share:.0%}" for share in (one.data, one.compute, one.communication)]
-        rows.append((one.name, one.placement, str(one.batch), *figures, f"{one.peak_megabytes:.0f}", *shares))
+        shares = [f"{share:.0%}" for share in (entry.data, entry.compute, entry.communication)]
+        rows.append((entry.name, entry.placement, str(entry.batch), *figures, f"{entry.peak_megabytes:.0f}", *shares))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(f"{cell:{'<' if k < 2 else '>'}{widths[k]}}" for k, cell in enumerate(row)) for row in rows]
-    where = dict.fromkeys(f"On {one.device}, in {one.precision}." for one in measurements)
+    where = dict.fromkeys(f"On {entry.device}, in {entry.precision}." for entry in measurements)
     return "\n\n".join("\n".join(block) for block in ([*where, *lines], _advice(measurements)) if block)
 
 
 def _advice(measurements: Sequence[Measurement]) -> list[str]:
-    """A model's first placement is the default."""
+    """Recommend the quickest placement for each model. A model's first placement is the default."""
     lines = []
-    for model in dict.fromkeys(one.model for one in measurements):
-        own = [one for one in measurements if one.model == model and not one.scaling]
-        ways = {one.placement: one.settings for one in own}
+    for model in dict.fromkeys(entry.model for entry in measurements):
+        of_model = [entry for entry in measurements if entry.model == model and not entry.scaling]
+        ways = {entry.placement: entry.settings for entry in of_model}
         if len(ways) > 1:
-            cost = {way: sum(1 / one.samples_a_second for one in own if one.placement == way) for way in ways}
-            default, quickest = own[0].placement, min(cost, key=cost.__getitem__)
+            cost = {
+                way: sum(1 / entry.samples_a_second for entry in of_model if entry.placement == way) for way in ways
+            }
+            default, quickest = of_model[0].placement, min(cost, key=cost.__getitem__)
             best = quickest if cost[default] > _WORTH_A_CHANGE * cost[quickest] else default
             how = " ".join(f"--set {key}={value}" for key, value in ways[best].items()) or "no setting needed"
             lines.append(f"For an ensemble of {model}: {best} ({how}).")

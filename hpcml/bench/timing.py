@@ -26,7 +26,7 @@ _PIECES = 10  # of a measurement, between which the ranks agree to go on
 
 
 class Stopwatch:
-    """On a GPU it queues events, so that it times the card and never waits for it."""
+    """Times named spans. On a GPU it records CUDA events, so that it times the card and never waits for it."""
 
     def __init__(self, is_on_gpu: bool) -> None:
         self.is_on_gpu = is_on_gpu
@@ -39,7 +39,7 @@ class Stopwatch:
         self._spans[name].append((start, self._mark()))
 
     def timing_each(self, name: str, items: Iterator[T]) -> Iterator[T]:
-        """Of an endless iterator."""
+        """Yield the items of an endless iterator, and time the wait for each."""
         while True:
             with self.timing(name):
                 item = next(items)
@@ -49,8 +49,8 @@ class Stopwatch:
         """Seconds under each name since the last call. The device must have finished."""
         spans, self._spans = self._spans, defaultdict(list)
         if self.is_on_gpu:
-            return {name: sum(start.elapsed_time(end) for start, end in own) / 1000 for name, own in spans.items()}
-        return {name: sum(end - start for start, end in own) for name, own in spans.items()}
+            return {name: sum(start.elapsed_time(end) for start, end in marks) / 1000 for name, marks in spans.items()}
+        return {name: sum(end - start for start, end in marks) for name, marks in spans.items()}
 
     def _mark(self) -> Any:
         if self.is_on_gpu:
@@ -59,7 +59,7 @@ class Stopwatch:
 
 
 class TimedReplicas(Replicas):
-    """Its sums count as communication, and so does waiting in them for a slower rank."""
+    """Wraps a group of ranks and times its sums as communication, including any wait for a slower rank."""
 
     def __init__(self, replicas: Replicas, stopwatch: Stopwatch) -> None:
         self._replicas, self._stopwatch = replicas, stopwatch
@@ -84,7 +84,7 @@ def time_steps(
     seconds: float,
     meet: Callable[[], None],
 ) -> dict[str, float]:
-    """Seconds of a mean step: its "total", and each of the stopwatch's names. The trainer is used up.
+    """Return the seconds of a mean step: its "total", and each of the stopwatch's names. The trainer is used up.
 
     Each phase runs for its share of `seconds`, and counts as much as in a whole training. Members that train side by
     side `meet` before and after they are timed.
@@ -99,23 +99,23 @@ def time_steps(
         stopwatch.take()
         count, total = _run_for(share * seconds, trainer, steps)
         meet()
-        mean.update({name: share * own / count for name, own in (stopwatch.take() | {"total": total}).items()})
+        mean.update({name: share * spent / count for name, spent in (stopwatch.take() | {"total": total}).items()})
     return dict(mean)
 
 
 def count_flops(objective: Objective, x: Tensor, y: Tensor) -> float:
-    """For a sample of a mean step, forward and backward. Torch counts convolutions and matrix products."""
+    """Count a mean step's operations per sample, forward and backward, in convolutions and matrix products."""
     flops = 0.0
     for stage in objective.stages():
         with FlopCounterMode(display=False) as counter:
             for loss, part in stage.updates:
-                loss(x, y).sum().backward(inputs=[own for own in part.parameters() if own.requires_grad])
+                loss(x, y).sum().backward(inputs=[weights for weights in part.parameters() if weights.requires_grad])
         flops += stage.share * counter.get_total_flops() / len(x)
     return flops
 
 
 def _run_for(seconds: float, trainer: Trainer, steps: Iterator[State]) -> tuple[int, float]:
-    """The steps that it took, and their seconds."""
+    """Train for about `seconds`, and return the number of steps and the time that they took."""
     count, piece, started = 0, 1, time.perf_counter()
     while piece:
         _advance(trainer, steps, piece)

@@ -21,7 +21,7 @@ def work(
     members: Collection[str] | None = None,
     is_after_training: bool = False,
 ) -> dict[str, str]:
-    """This job's part of a submission. Returns the members' failures."""
+    """Do this job's part of a submission, and return the members' failures."""
     from hpcml.pipeline.execution import Share, execute
     from hpcml.pipeline.plan import Queued
 
@@ -42,7 +42,7 @@ def work(
 def join(
     file: Path | None, overrides: Mapping[str, Any], code: Sequence[str], folder: RunFolder, force: bool
 ) -> Submission:
-    """The submission of this sbatch job or array, which its first task makes. Without a file, that of the demo."""
+    """Return this sbatch job's submission, which the first task of an array makes. Without a file, run the demo."""
     from hpcml.pipeline.demo import demo_experiment
     from hpcml.pipeline.planning import found_by, preview
     from hpcml.workers.progress import Log
@@ -68,7 +68,7 @@ def join(
     planned = preview(experiment, folder, force, Log())
     data, stale = found_by(planned)
     # Nor is it known what the input files held then.
-    is_changed = any(one.stat().st_ctime > job.submitted + 1 for paths in planned.paths.values() for one in paths)
+    is_changed = any(source.stat().st_ctime > job.submitted + 1 for paths in planned.paths.values() for source in paths)
     submission.begin(planned.experiment, None if is_changed else data, stale)
     submission.note_jobs({job.array: "sbatch"}, job.submitted)
     return submission

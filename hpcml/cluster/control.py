@@ -29,7 +29,7 @@ def wait(folder: RunFolder, timeout: float | None) -> None:
 
 
 def cancel(folder: RunFolder) -> list[str]:
-    """Stop all that works on the run, and name it. Networks save first."""
+    """Stop every job and process that works on the run, and return their names. Networks save a checkpoint first."""
     arrays = _active_arrays(folder)
     if arrays:
         # Those that wait go first, or the end of the others would start them.

@@ -32,7 +32,7 @@ class Finding:
 
 
 def examine(profile: Profile | None) -> list[Finding]:
-    """On the leader, what any rank has found; on the others, nothing."""
+    """Run the checks on every rank. The leader returns the findings of all, and the others return none."""
     try:
         replicas = connect()
         replicas.refuse_lone_tasks()
@@ -43,7 +43,7 @@ def examine(profile: Profile | None) -> list[Finding]:
         findings = [_finding(subject, check) for subject, check in checks.items()]
         findings.append(_finding("ranks", _this_launch) if replicas.size > 1 else _finding("MPI", _mpirun))
         everyone = replicas.gather(findings)
-    return list(dict.fromkeys(finding for own in everyone for finding in own)) if replicas.is_leader else []
+    return list(dict.fromkeys(finding for of_rank in everyone for finding in of_rank)) if replicas.is_leader else []
 
 
 def _finding(subject: str, check: Callable[[], str]) -> Finding:
@@ -75,7 +75,7 @@ def _torch() -> str:
 
 
 def judge_torch(version: str, architectures: list[str], cluster_has_v100: bool) -> str:
-    """For a machine on which torch sees no GPU."""
+    """Say whether this torch build would run on V100s, judged from a machine on which it sees no GPU."""
     from hpcml.training.devices import check_kernels
 
     try:

@@ -13,7 +13,7 @@ from hpcml.pipeline.planning import stale_work
 
 
 def estimate(plan: Plan, wants_gpus: bool, path: Path | None) -> str:
-    """For the networks that are missing; empty if there are none. `path` is by default the run's own file."""
+    """Describe the hours needed for the networks still to train, if any. `path` defaults to the run's bench.json."""
     own_file = measurements.file_of(plan.folder)
     known = measurements.read(path or own_file) if path or own_file.exists() else []
     stale = {member.name for member in stale_work(plan)[1]}
@@ -30,9 +30,9 @@ def estimate(plan: Plan, wants_gpus: bool, path: Path | None) -> str:
             unmeasured.append(member.model.name)
 
     lines = []
-    for unit, own in hours.items():
-        each = ", ".join(f"{name} {_rounded(amount)}" for name, amount in own.items())
-        lines.append(f"Estimate: {_rounded(sum(own.values()))} {unit} ({each}).")
+    for unit, by_model in hours.items():
+        each = ", ".join(f"{name} {_rounded(amount)}" for name, amount in by_model.items())
+        lines.append(f"Estimate: {_rounded(sum(by_model.values()))} {unit} ({each}).")
     if lines:
         lines.append("That is every step of the missing networks, without start-up, validation and predictions.")
     if unmeasured:
@@ -49,11 +49,11 @@ def estimate(plan: Plan, wants_gpus: bool, path: Path | None) -> str:
 
 
 def _measurement_of(member: Member, known: Sequence[Measurement], wants_gpus: bool) -> Measurement | None:
-    """The latest of those on the right kind of device, and in the default placement if there is one."""
+    """Return the latest matching measurement, preferring the wanted kind of device, then the default placement."""
     experiment = member.plan.experiment
     wanted = (measurements.workload_of(experiment, member.model), member.part, experiment.train.ranks)
-    fitting = [one for one in reversed(known) if (one.workload, one.part, one.ranks) == wanted]
-    return max(fitting, key=lambda one: (bool(one.gpus) == wants_gpus, not (one.settings or one.scaling)), default=None)
+    fitting = [row for row in reversed(known) if (row.workload, row.part, row.ranks) == wanted]
+    return max(fitting, key=lambda row: (bool(row.gpus) == wants_gpus, not (row.settings or row.scaling)), default=None)
 
 
 def _rounded(hours: float) -> str:

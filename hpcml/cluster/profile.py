@@ -20,7 +20,7 @@ _OWN_OPTIONS = (
 
 
 def minutes(time: str) -> int:
-    """Slurm reads "12:00" as twelve minutes, so only forms that nobody misreads are taken."""
+    """Convert a time limit to minutes. Ambiguous forms are refused: Slurm reads "12:00" as twelve minutes."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", time)):
         raise ValueError(f"write '{time}' as hours:minutes:seconds or days-hours:minutes:seconds")
     days, hours, whole, seconds = (int(part or 0) for part in match.groups())

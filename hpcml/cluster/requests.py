@@ -1,4 +1,4 @@
-"""Which jobs to ask for. They claim units as they go, so the sizes here decide speed and never results."""
+"""Which jobs to ask Slurm for. Jobs claim work as they go, so their sizes decide speed and never results."""
 
 import importlib.util
 import math
@@ -43,7 +43,7 @@ class Request:
 
 
 def waves(plan: Plan, members: Sequence[Member], stages: list[Stage], profile: Profile) -> list[list[Request]]:
-    """The requests of a wave run side by side, once those of the wave before have ended."""
+    """Group the jobs into waves. Those of one wave run side by side, once the wave before has ended."""
     result: list[list[Request]] = []
     scoring = Request("", (), cores=_cpu_cores(profile, _SCORING_CORES), is_after_training=True)
     for stage in stages:
@@ -73,10 +73,10 @@ def _preprocessing(plan: Plan, stage: Stage, profile: Profile) -> Request:
 def _training(plan: Plan, stage: Stage, members: Sequence[Member], profile: Profile) -> list[list[Request]]:
     requests = []
     for name, is_network in (("networks", True), ("shallow", False)):
-        own = [member for member in members if member.model.row.is_network == is_network]
-        if missing := [member for member in own if not member.is_done()]:
+        of_kind = [member for member in members if member.model.row.is_network == is_network]
+        if missing := [member for member in of_kind if not member.is_done()]:
             # The shape follows from all members and not from the missing ones, since it sets their threads.
-            request = Request(name, (stage.name,), tuple(member.name for member in own))
+            request = Request(name, (stage.name,), tuple(member.name for member in of_kind))
             request, seats = _shaped(request, plan.experiment.train.ranks, is_network, profile)
             requests.append(replace(request, jobs=_job_count(missing, request, seats, profile)))
     if len(requests) == 2 and profile.max_jobs > 1:
@@ -87,7 +87,7 @@ def _training(plan: Plan, stage: Stage, members: Sequence[Member], profile: Prof
 
 
 def _shaped(request: Request, ranks: int, is_network: bool, profile: Profile) -> tuple[Request, int]:
-    """With the resources of one job; and how many members such a job trains at once."""
+    """Return the request with one job's resources filled in, and how many members such a job trains at once."""
     gpus = profile.gpus_per_node if is_network else 0
     if is_network and ranks > 1:
         if not _has_mpi(profile):
@@ -96,8 +96,8 @@ def _shaped(request: Request, ranks: int, is_network: bool, profile: Profile) ->
         cores = max(1, profile.cores_per_node // (gpus or tasks))
         return replace(request, nodes=ranks // tasks, tasks=tasks, cores=cores, gpus=tasks if gpus else 0), 1
     if gpus:
-        own = gpus if profile.whole_nodes else 1
-        return replace(request, gpus=own, cores=max(1, profile.cores_per_node * own // gpus)), own
+        taken = gpus if profile.whole_nodes else 1
+        return replace(request, gpus=taken, cores=max(1, profile.cores_per_node * taken // gpus)), taken
     cores = _cpu_cores(profile, len(request.members or ()))
     return replace(request, cores=cores), cores
 
@@ -112,7 +112,7 @@ def _job_count(missing: list[Member], request: Request, seats: int, profile: Pro
 
 
 def _guess_seconds(member: Member, is_on_gpu: bool) -> float:
-    """To an order of magnitude, which tells members that should share a job from those worth their own."""
+    """Guess a member's training time to an order of magnitude, to decide how many members share a job."""
     return 10 + 0.005 * member.model.settings.get("steps", 0) + effort(member.model) * (1e-4 if is_on_gpu else 2e-3)
 
 

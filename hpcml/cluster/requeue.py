@@ -61,7 +61,7 @@ def _wait_for_other_tasks(step: scheduler.JobStep, folder: RunFolder) -> None:
 
 
 def _is_fruitless(step: scheduler.JobStep, folder: RunFolder) -> bool:
-    """A limit too short for any progress would otherwise be billed for ever."""
+    """Tell whether the last few restarts saved nothing. A job with too short a limit would be requeued for ever."""
     latest = 0
     for path in folder.path.rglob("*"):
         with suppress(FileNotFoundError):

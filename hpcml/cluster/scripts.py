@@ -8,7 +8,7 @@ V100_PROFILE = _SHIPPED / "slurm" / "v100.toml"
 
 
 def write_into(folder: Path) -> None:
-    """Files that exist are the user's own by now, and stay."""
+    """Copy the job scripts and site profiles into `folder`, without overwriting any file."""
     for source in [*_SHIPPED.glob("jobs/*.sh"), *_SHIPPED.glob("slurm/*")]:
         path = folder / source.relative_to(_SHIPPED)
         path.parent.mkdir(exist_ok=True)

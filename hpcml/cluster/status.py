@@ -94,7 +94,7 @@ def status_of(folder: RunFolder) -> Status:
     is_finished = set(stages.values()) == {"done"}
     cause = _cause(submissions, crash) if not is_finished else crash
     used = {SOURCE_GRID, *(member.model.row.resolution for member in members)}
-    for files in () if is_active else [one for one in ShardFiles.all_of(folder) if one.resolution in used]:
+    for files in () if is_active else [shards for shards in ShardFiles.all_of(folder) if shards.resolution in used]:
         if damaged := files.damaged(reads_all=False):
             failed[f"shards/{files.resolution}"] = f"{damaged[0]} is missing or damaged. Run or submit it again."
     return Status(states, stages, jobs, is_active, cause, failed, _seconds_left(members, states))
@@ -138,13 +138,13 @@ def _jobs(submissions: list[Submission]) -> tuple[list[str], bool, str | None]:
     shown = [line + (f" ({count} tasks)" if count > 1 else "") for line, count in lines.items()]
     if submissions and any(submissions[-1].path.glob("*.out")):
         shown.append(f"Logs: {submissions[-1].path}")
-    crashed = [job for one, _, job in known if one == submissions[-1] and job.has_failed]
+    crashed = [job for source, _, job in known if source == submissions[-1] and job.has_failed]
     crash = f"job {crashed[0].id} ended as {crashed[0].state.lower()}; its log says why." if crashed else None
     return shown, any(job.is_active for *_, job in known), crash
 
 
 def _seconds_left(members: list[Member], states: dict[str, MemberStatus]) -> float | None:
-    """A model that has no timing yet is taken to be like the others of its kind, network or shallow."""
+    """Estimate the training time left. An untimed model is taken to be like others of its kind, network or shallow."""
     timed: list[tuple[Member, float]] = []
     spent: dict[Member, float] = {}
     for member in members:

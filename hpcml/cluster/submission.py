@@ -18,8 +18,8 @@ class Submission:
 
     @classmethod
     def all_of(cls, folder: RunFolder) -> list["Submission"]:
-        """The latest last."""
-        found = (one for one in map(cls, fresh.children(folder.submissions)) if fresh.exists(one.settings))
+        """Return the run's submissions, oldest first."""
+        found = (entry for entry in map(cls, fresh.children(folder.submissions)) if fresh.exists(entry.settings))
         return sorted(found, key=lambda submission: submission.started)
 
     @property
@@ -28,7 +28,7 @@ class Submission:
 
     @property
     def settings(self) -> Path:
-        """Its jobs read these and never the user's file, which may change while they wait."""
+        """The copy of the settings that the jobs read, since the user's file may change while they wait."""
         return self.path / "experiment.toml"
 
     @property
@@ -41,7 +41,7 @@ class Submission:
 
     @property
     def started(self) -> float:
-        """By the file server's clock, like the times of members' failures."""
+        """The time of submission by the file server's clock, which also dates the members' failures."""
         return self.settings.stat().st_mtime
 
     @property
@@ -56,12 +56,12 @@ class Submission:
         atomic.write_text(self.settings, experiment.to_toml())
 
     def note_jobs(self, purposes: dict[str, str], submitted: float) -> None:
-        """`purposes` has the id of each job or array."""
+        """Record the queued jobs. `purposes` maps the id of each job or array to what it is for."""
         record = {"cluster": scheduler.cluster_name(), "run": str(self.folder.path), "submitted": submitted}
         atomic.write_record(self.record, record | {"jobs": purposes})
 
     def read_record(self) -> dict[str, Any]:
-        """Empty in a copy of the run, which has no say over the original's jobs."""
+        """Return the record of the jobs. It is empty in a copy of the run, which must not control the original's."""
         record = atomic.read_json(self.record)
         is_copy = fresh.is_another_folder(record.get("run"), self.folder.path)
         return record if {"cluster", "submitted", "jobs"} <= set(record) and not is_copy else {}

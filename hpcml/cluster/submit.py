@@ -39,7 +39,7 @@ _SECONDS_BETWEEN_QUESTIONS = 5
 
 
 class _QueueWatcher(SlurmInfoWatcher):
-    """Submitit asks sacct, and without accounting would wait for a killed job for ever."""
+    """Follows jobs through squeue. Submitit asks sacct, and without accounting waits for a killed job for ever."""
 
     def get_info(self, job_id: str, mode: str = "standard") -> dict[str, str]:
         period = time.monotonic() // (1e-3 if mode == "force" else _SECONDS_BETWEEN_QUESTIONS)
@@ -83,7 +83,7 @@ def describe(
 
 
 def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: bool) -> list[submitit.Job[None]]:
-    """Either all jobs are queued, or none."""
+    """Queue the jobs for all missing work. If Slurm refuses one, the others are cancelled."""
     plan = preview(experiment, folder, force, Log())
     if not (ordered := list(_in_order(_waves(plan, profile)))):
         Log().note(NOTHING_MISSING)
@@ -120,7 +120,7 @@ def _waves(plan: Plan, profile: Profile) -> list[list[Request]]:
 
 
 def _in_order(in_waves: list[list[Request]]) -> Iterator[tuple[Request, list[Request]]]:
-    """Each request with all those that it follows."""
+    """Yield each request with the requests that it must wait for."""
     for number, wave in enumerate(in_waves):
         for request in wave:
             yield request, [earlier for before in in_waves[:number] for earlier in before]
@@ -131,7 +131,7 @@ def _new_submission(folder: RunFolder) -> Submission:
 
 
 def _plain_name(path: Path) -> Path:
-    """The path, or a name for a link to it if Slurm and submitit would read patterns or lines into it."""
+    """Return the path, or the name of a link to it if it has characters that Slurm or submitit would misread."""
     if not re.search(r"[%\\\n\r]", str(path)):
         return path
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hpcml", "submissions", path.name)
@@ -186,7 +186,7 @@ def _queue(request: Request, executor: _Executor, submission: Submission, force:
 
 @contextmanager
 def _outside_any_job() -> Iterator[None]:
-    """Jobs inherit the environment, and one that is submitted from another would take on its shape."""
+    """Hide this job's variables, since a job that is submitted from another would inherit its ranks and GPUs."""
     configuration = os.environ.get("SLURM_CONF")
     marks = [name for name in os.environ if name.startswith((*RANK_VARIABLES, "CUDA_VISIBLE_DEVICES"))]
     with submitit.helpers.clean_env(marks):

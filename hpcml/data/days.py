@@ -1,4 +1,4 @@
-"""Days as whole numbers since 1970-01-01 in a CF calendar, so that `360_day` and `noleap` need no own code."""
+"""Days as whole numbers since 1970-01-01 in a CF calendar, so that all calendars are handled alike."""
 
 import re
 
@@ -50,7 +50,7 @@ def to_seconds(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
 
 
 def _as_meant(seconds: np.ndarray, precision: float) -> np.ndarray:
-    """The roundest times that single precision would have stored as these."""
+    """Round times that were stored in single precision to the roundest step within their `precision`."""
     if precision < 30:
         return seconds
     if precision >= HOUR / 2 and (np.diff(seconds, axis=0) == 0).all(axis=tuple(range(1, seconds.ndim))).any():
@@ -66,12 +66,12 @@ def _as_meant(seconds: np.ndarray, precision: float) -> np.ndarray:
 
 
 def share_dates(calendar: str, other: str) -> bool:
-    """Whether a date means the same day of the real world in both."""
+    """Tell whether a date means the same real day in both calendars, which it does not in `360_day`."""
     return {calendar, other} <= _WITH_REAL_DATES
 
 
 def on_same_dates(days: np.ndarray, calendar: str, other: str) -> tuple[np.ndarray, np.ndarray]:
-    """The days in another calendar, and which of them it has."""
+    """Return the days with the same dates in the `other` calendar, and a mask of the dates that exist in it."""
     dates = stamps(days, calendar)
     every = within([(f"{dates.min() // 10000:04d}", f"{dates.max() // 10000:04d}")], other)
     known = stamps(every, other)
@@ -106,10 +106,10 @@ def in_months(days: np.ndarray, months: list[int], calendar: str) -> np.ndarray:
 
 
 def among(wanted: np.ndarray, rising: np.ndarray) -> np.ndarray:
-    """Like `np.isin`, in a time that hardly depends on the length of a record."""
+    """Do as `np.isin` does for a sorted array, by bisection, which is quick for long records."""
     return np.searchsorted(rising, wanted, "right") > np.searchsorted(rising, wanted)
 
 
 def nearest(days: np.ndarray, date: str, calendar: str) -> int:
-    """The index of the first of rising `days` from that date on, or else of the last."""
+    """Return the index of the first of the sorted `days` on or after `date`, or else of the last day."""
     return min(len(days) - 1, int(np.searchsorted(stamps(days, calendar), periods.bounds([(date, date)])[0][0])))

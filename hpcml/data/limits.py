@@ -1,4 +1,4 @@
-"""What a file may ask for. A few kilobytes can declare arrays of any size, so sizes are checked before reading."""
+"""Limits on the sizes that a file may declare. They are checked before reading, since a tiny file can claim any."""
 
 from pathlib import Path
 

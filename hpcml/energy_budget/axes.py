@@ -1,4 +1,4 @@
-"""The time, level and plane axes of a simulation's variable, and the way from its order to the standard one."""
+"""Finding the time, level, y and x axes of a simulation's variable, and putting them in a standard order."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
     @property
     def order(self) -> np.ndarray:
-        """Northward, eastward, or from the ground up."""
+        """The indices that sort the axis northward, eastward, or from the ground up."""
         if self.values is None:
             return np.arange(self.size)
         return np.argsort(-self.values if self.units == "Pa" else self.values)
@@ -58,13 +58,13 @@ class Mesh(NamedTuple):
         )
 
     def matches(self, other: "Mesh") -> bool:
-        own, theirs = ((mesh.shape, mesh.levels.is_pressure, len(mesh.levels.values)) for mesh in (self, other))
+        ours, theirs = ((mesh.shape, mesh.levels.is_pressure, len(mesh.levels.values)) for mesh in (self, other))
         lengths = [np.r_[mesh.spacing, mesh.levels.values] for mesh in (self, other)]
-        return own == theirs and np.allclose(lengths[0], lengths[1], rtol=1e-4)
+        return ours == theirs and np.allclose(lengths[0], lengths[1], rtol=1e-4)
 
 
 def find(dataset: xr.Dataset, name: str, mapped: Mapping[str, str]) -> dict[str, Axis]:
-    """`mapped` may name the dimension or coordinate of an axis."""
+    """Identify a variable's time, level, y and x axes. `mapped` may name the dimension or coordinate of an axis."""
     found = {}
     for dimension, size in dataset.variables[name].sizes.items():
         # CM1 and WRF keep their coordinates under other names than their dimensions.
@@ -79,8 +79,10 @@ def find(dataset: xr.Dataset, name: str, mapped: Mapping[str, str]) -> dict[str,
         marks = [str(mark).lower().removesuffix("_stag") for mark in (*about, *names)]
         axis = next(chosen, None) or next((axis for mark in marks for axis in AXES if mark in _MARKS[axis]), None)
         if axis and axis not in found:
-            own = [v for key, v in along.items() if key in (dimension, mapped.get(axis)) or key.lower() in _MARKS[axis]]
-            placed = (values for variable in own if (values := _values(axis, variable)))
+            axes = [
+                v for key, v in along.items() if key in (dimension, mapped.get(axis)) or key.lower() in _MARKS[axis]
+            ]
+            placed = (values for variable in axes if (values := _values(axis, variable)))
             found[axis] = Axis(str(dimension), size, *next(placed, (None, "")))
         elif size > 1:
             raise InputError(
@@ -116,25 +118,25 @@ def mesh_of(axes: Mapping[str, Axis], attributes: Mapping[str, float]) -> Mesh:
     return Mesh(Levels(level.values[level.order], level.units == "Pa"), (y.size, x.size), (dy, dx))
 
 
-def is_staggered(name: str, own: Axis, centres: Axis) -> bool:
-    """Whether a variable lies on the faces around the temperature's points. One that lies elsewhere is refused."""
-    fits = own.size - centres.size in (0, 1)
-    if fits and own.values is not None and centres.values is not None:
-        points, wanted = np.sort(own.values), np.sort(centres.values)
-        if own.units == "degrees":
+def is_staggered(name: str, axis: Axis, centres: Axis) -> bool:
+    """Tell whether a variable lies on the cell faces around the temperature's points. Other offsets are refused."""
+    fits = axis.size - centres.size in (0, 1)
+    if fits and axis.values is not None and centres.values is not None:
+        points, wanted = np.sort(axis.values), np.sort(centres.values)
+        if axis.units == "degrees":
             points = points + 360 * np.round((wanted[0] - points[0]) / 360)
-        if own.size > centres.size:
+        if axis.size > centres.size:
             fits = all((points[:-1] < wanted) & (wanted < points[1:]))
         else:
             fits = np.abs(points - wanted).max() <= _UNEVEN * np.diff(wanted).min(initial=np.ptp(wanted))
-    elif own.size == centres.size:
-        fits = own.dimension == centres.dimension
+    elif axis.size == centres.size:
+        fits = axis.dimension == centres.dimension
     if not fits:
         raise InputError(
-            f"'{name}' has {own.size} points along '{own.dimension}', which are neither the temperature's "
+            f"'{name}' has {axis.size} points along '{axis.dimension}', which are neither the temperature's "
             f"{centres.size} along '{centres.dimension}' nor the faces around them. Put them on one grid first."
         )
-    return own.size > centres.size
+    return axis.size > centres.size
 
 
 def _values(axis: str, variable: xr.Variable) -> tuple[np.ndarray, str] | None:

@@ -54,20 +54,20 @@ def budget(
         raise InputError(f"--periodic: {unknown('choice', periodic, ['auto', *_PERIODIC])}")
     if edges is not None and not (0 < len(edges) <= _MOST_EDGES and all(0 < edge < np.inf for edge in edges)):
         raise InputError(f"--edge takes 1 to {_MOST_EDGES} wavelengths in km, all above zero.")
-    patterns = [[os.path.expanduser(one) for one in _listed(run)] for run in (*_listed(against), files)]
+    patterns = [[os.path.expanduser(file) for file in _listed(run)] for run in (*_listed(against), files)]
     if not all(patterns):
         raise InputError("give at least one file for each run.")
     path = None if out is None else Path(os.path.expanduser(out))
     if path:
         _check_replaceable(path)
-    runs = [Simulation(find_files(own), variables or {}, bottom, top, skip) for own in patterns]
+    runs = [Simulation(find_files(globs), variables or {}, bottom, top, skip) for globs in patterns]
     mesh = runs[0].mesh
     for run in runs:
         if not run.mesh.matches(mesh):
             raise InputError(f"the runs must share a grid: {runs[0].where} has {mesh}, and {run.where} {run.mesh}.")
     wraps = _PERIODIC.get(periodic) or tuple(np.all([_periodic_axes(run) for run in runs], axis=0))
     bands = Bands(mesh.shape, mesh.spacing, wraps, None if edges is None else [1e3 * edge for edge in edges])
-    names = _run_names([own[0] for own in patterns])
+    names = _run_names([globs[0] for globs in patterns])
     with showing(True) as progress:
         means = [_time_mean(run, name, bands, progress) for run, name in zip(runs, names, strict=True)]
     result = _as_dataset(physics.Budget(*map(np.stack, zip(*means, strict=True))), bands, names)
@@ -77,7 +77,7 @@ def budget(
         "Conventions": "CF-1.8",
         "source": f"hpcml {hpcml.__version__}",
         "grid": str(mesh),
-        "periodic": next(name for name, own in _PERIODIC.items() if own == wraps),
+        "periodic": next(name for name, flags in _PERIODIC.items() if flags == wraps),
         "comment": "\n".join(_notes(runs, bands)),
     }
     if path:
@@ -86,7 +86,7 @@ def budget(
 
 
 def summary(result: xr.Dataset) -> str:
-    """What the command prints."""
+    """Return the table that `hpcml budget` prints."""
     waves = result[["G", "C"]].isel(band=slice(1, None))
     table = waves.sum("band").to_pandas()
     small = waves.longest <= SMALL_SCALES / 1e3
@@ -112,7 +112,7 @@ def _listed(given: Files | Sequence[Files]) -> Sequence:
 
 
 def _run_names(patterns: list[str]) -> list[str]:
-    """The paths without the folder that they share."""
+    """Name the runs by their paths, without the folder that they share."""
     paths = [Path(pattern).absolute() for pattern in patterns]
     if len(set(paths)) < len(paths):
         raise InputError(f"{max(paths, key=paths.count)} is given as two runs.")
@@ -121,7 +121,7 @@ def _run_names(patterns: list[str]) -> list[str]:
 
 
 def _periodic_axes(run: Simulation) -> np.ndarray:
-    """Judged at two times, since an idealised run starts out uniform."""
+    """Tell whether y and x are periodic, from the middle and last times, since an idealised run starts uniform."""
     times = {run.times[len(run.times) // 2], run.times[-1]}
     sums = np.sum([[roughness(field) for field in run.read(time)] for time in sorted(times)], axis=0)
     return np.logical_and.reduce(is_periodic(sums))
@@ -153,19 +153,19 @@ def _as_dataset(means: physics.Budget, bands: Bands, names: list[str]) -> xr.Dat
     about = {"long_name": "transfer of kinetic energy to the receiver from the giver", "units": "W kg-1"}
     result["T_K"] = ("run", "receiver", "giver"), means.transfer, about
     for term in (*_TERMS, "T_K") if len(names) > 1 else ():
-        own = result[term].variable
-        about = own.attrs | {"long_name": f"{term} minus that of the first run"}
-        result[f"{term}_difference"] = own.dims, own.values - own.values[0], about
+        variable = result[term].variable
+        about = variable.attrs | {"long_name": f"{term} minus that of the first run"}
+        result[f"{term}_difference"] = variable.dims, variable.values - variable.values[0], about
         if len(names) > 2:
             about = {"long_name": f"1 where {term} rises from each run to the next, -1 where it falls, otherwise 0"}
-            result[f"{term}_steady"] = own.dims[1:], physics.steady_changes(own.values), about
+            result[f"{term}_steady"] = variable.dims[1:], physics.steady_changes(variable.values), about
     return result
 
 
 def _notes(runs: list[Simulation], bands: Bands) -> list[str]:
     notes = []
     for run in runs:
-        notes.append("Read " + ", ".join(f"{form}={'+'.join(own)}" for form, own in run.names.items()) + ".")
+        notes.append("Read " + ", ".join(f"{form}={'+'.join(names)}" for form, names in run.names.items()) + ".")
         if run.staggered:
             notes.append(f"Averaged from the cells' faces to their centres: {', '.join(run.staggered)}.")
         if len(steps := np.diff(run.times)) and np.ptp(steps) > 0.01 * steps.mean():

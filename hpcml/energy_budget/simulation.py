@@ -61,7 +61,7 @@ class _Variable(NamedTuple):
 
 
 class Simulation:
-    """`mapped` gives the files' names for the keys of `_NAMES` and for axes; "a+b" is a sum.
+    """One run's files. `mapped` gives their names for the keys of `_NAMES` and for axes; "a+b" is a sum.
 
     `bottom` and `top` are a height or pressure with its units, and the first `skip` times are left out.
     """
@@ -97,10 +97,10 @@ class Simulation:
                 raise InputError(f"the files of one run must share a grid: {first} has {mesh}, and {path} {other}.")
         self._faces: dict[tuple[Path, str], list[bool]] = {}
         for steps in self._steps.values():
-            for own in {variable.path: variable for variable, _ in steps.values()}.values():
-                with naming(own.path):
-                    faces = [axes.is_staggered(own.name, own.axes[a], self._centres[a]) for a in axes.SPACE]
-                self._faces[own.path, own.name] = faces
+            for stored in {variable.path: variable for variable, _ in steps.values()}.values():
+                with naming(stored.path):
+                    faces = [axes.is_staggered(stored.name, stored.axes[a], self._centres[a]) for a in axes.SPACE]
+                self._faces[stored.path, stored.name] = faces
         self.staggered = sorted({name for (_, name), faces in self._faces.items() if any(faces)})
         with naming(self.where):
             self.times = self._shared_times(skip)
@@ -108,7 +108,7 @@ class Simulation:
         self.mesh = mesh._replace(levels=mesh.levels._replace(values=mesh.levels.values[self._layer]))
 
     def read(self, time: float) -> State:
-        steps = {name: own[time] for name, own in self._steps.items()}
+        steps = {name: by_time[time] for name, by_time in self._steps.items()}
         values: dict[str, np.ndarray] = {}
         for path in {variable.path for variable, _ in steps.values()}:
             with open_file(path) as dataset:
@@ -140,15 +140,15 @@ class Simulation:
         return times[skip:]
 
     def _read(self, dataset: xr.Dataset, variable: _Variable, index: int) -> np.ndarray:
-        """Levels x y x x, at the temperature's points."""
-        level, y, x = own = [variable.axes[axis] for axis in axes.SPACE]
+        """Read one time of a variable, destaggered to the temperature's points, with the axes level, y and x."""
+        level, y, x = space = [variable.axes[axis] for axis in axes.SPACE]
         faces = self._faces[variable.path, variable.name]
         wanted = level.order[self._layer.start : self._layer.stop + faces[0]]
         stored = dataset.variables[variable.name]
-        at: dict = {d: 0 for d in stored.dims if d not in [axis.dimension for axis in own]}
+        at: dict = {d: 0 for d in stored.dims if d not in [axis.dimension for axis in space]}
         at |= {axis.dimension: index for name, axis in variable.axes.items() if name == "time"}
         box = stored.isel(at | {level.dimension: slice(wanted.min(), wanted.max() + 1)}).load()
-        values = box.transpose(*(axis.dimension for axis in own)).values[wanted - wanted.min()]
+        values = box.transpose(*(axis.dimension for axis in space)).values[wanted - wanted.min()]
         values = values.take(y.order, 1).take(x.order, 2).astype(float, copy=False)
         gaps = np.isnan(without_fills(values))
         if gaps.any():
@@ -188,7 +188,7 @@ class Simulation:
 
 
 def _choose(present: Mapping[str, _About], mapped: Mapping[str, str]) -> dict[str, list[str]]:
-    """From the form in which each need is met to the variables whose sum meets it."""
+    """Choose a form for each of `_NEEDS`, and return the file's variables whose sum gives that form."""
     # Fields at the surface share their standard names with those aloft.
     most = min(len(axes.AXES), max((about.dimensions for about in present.values()), default=0))
     aloft = {name: about.attributes for name, about in present.items() if about.dimensions >= most}

@@ -1,1 +1,1 @@
-"""Arrays in, figures out."""
+"""The figures of the reports, drawn from arrays."""

@@ -14,7 +14,7 @@ _PINK = "#CC79A7"
 
 
 class Panel(NamedTuple):
-    """In W/kg, with the horizontal mean first."""
+    """One run's budget by band, in W/kg. Band 0 is the horizontal mean."""
 
     title: str
     transfer: np.ndarray
@@ -24,7 +24,7 @@ class Panel(NamedTuple):
 
 
 def budget_figure(runs: Sequence[Panel], difference: Panel | None, edges: np.ndarray, split: float) -> Figure:
-    """A row for each panel. The runs share their scales. `edges` run from long to short, in km like `split`."""
+    """Draw a row for each run, on shared scales, and their difference. `edges` (falling) and `split` are in km."""
     rows = [*runs, *([difference] if difference else [])]
     figure = Figure(figsize=(8.5, 0.3 + 4.1 * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), 2, width_ratios=(3, 2), sharey="row", squeeze=False)

@@ -16,7 +16,7 @@ class MapRow(NamedTuple):
     fields: Mapping[str, np.ndarray | None]  # by title; None leaves a panel empty
     label: str
     colours: str | None = None  # by default a diverging scale around zero
-    is_wetness: bool = False  # then more is green and less is brown, and not red and blue
+    is_wetness: bool = False  # for rain: a brown-to-green scale in place of blue-to-red
 
 
 def map_rows(lat: np.ndarray, lon: np.ndarray, rows: Sequence[MapRow]) -> Figure:

@@ -1,4 +1,4 @@
-"""One score of the members against another."""
+"""Scatter plots of two scores of an ensemble's members."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from hpcml.plots.panels import BLUE, ORANGE, panels
 
 
 def member_scatter(models: Mapping[str, tuple[np.ndarray, np.ndarray]], x_label: str, y_label: str) -> Figure:
-    """For each model, its members x (x, y), and its ensemble's x and y."""
+    """Draw a panel for each model, from its members' scores (members x 2) and the ensemble's two scores."""
     figure, axes = panels(models, x_label, y_label)
     for panel, (members, ensemble) in zip(axes, models.values(), strict=True):
         panel.plot(*members.T, "o", color=BLUE, markersize=4, alpha=0.7, label="member")

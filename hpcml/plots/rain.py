@@ -32,13 +32,13 @@ def side_by_side(rows: Mapping[str, Mapping[str, np.ndarray]], label: str) -> Fi
     figure = Figure(figsize=size, layout="constrained")
     colours = matplotlib.colormaps["YlGnBu"].with_extremes(under="white", bad="#cccccc")
     axes = figure.subplots(len(rows), columns, squeeze=False)
-    for (name, row), own in zip(rows.items(), axes, strict=True):
-        for (title, field), panel in zip(row.items(), own, strict=True):
+    for (name, row), row_axes in zip(rows.items(), axes, strict=True):
+        for (title, field), panel in zip(row.items(), row_axes, strict=True):
             scale = LogNorm(top / 300, top)
             drawn = panel.imshow(field.clip(1e-9), colours, scale, origin="lower", interpolation="nearest")
             panel.set(xticks=[], yticks=[])
             panel.set_title(title if panel in axes[0] else "", fontsize=10)
-        own[0].set_ylabel(name)
+        row_axes[0].set_ylabel(name)
     figure.colorbar(drawn, ax=axes, extend="both", shrink=0.6, aspect=35, label=label, format="{x:g}")
     return figure
 
@@ -46,11 +46,11 @@ def side_by_side(rows: Mapping[str, Mapping[str, np.ndarray]], label: str) -> Fi
 def curves(lines: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log: str = "") -> Figure:
     """A panel for each title, and one colour for each label. `log` names the logarithmic axes."""
     figure, axes = panels(lines, x_label, y_label, 5, 1.92 if len(lines) > 3 else 3)
-    labels = list(dict.fromkeys(label for own in lines.values() for label in own))
+    labels = list(dict.fromkeys(label for by_label in lines.values() for label in by_label))
     free = [label for label in labels if label not in _FIXED]
     colours, keys = {label: _COLOURS[n % len(_COLOURS)] for n, label in enumerate(free)} | _FIXED, {}
-    for panel, own in zip(axes, lines.values(), strict=True):
-        for label, (x, y, band) in own.items():
+    for panel, by_label in zip(axes, lines.values(), strict=True):
+        for label, (x, y, band) in by_label.items():
             y = np.where(y > 1e-9 * y.max(), y, np.nan) if "y" in log else y
             (keys[label],) = panel.plot(x, y, color=colours[label], linewidth=1.2, marker="." if len(x) < 12 else "")
             if band is not None:
@@ -58,7 +58,7 @@ def curves(lines: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str,
         if "x" in log:
             panel.set_xscale("log")
             _label_plainly(panel.xaxis)
-        if "y" in log and any((line.y > 1e-12).any() for line in own.values()):
+        if "y" in log and any((line.y > 1e-12).any() for line in by_label.values()):
             panel.set_yscale("log")
             _label_plainly(panel.yaxis)
         else:

@@ -17,9 +17,9 @@ def interval_chart(
     figure = Figure(figsize=(min(WIDTH, 3 + 3.5 * len(values)), 1 + 0.32 * len(rows)), layout="constrained")
     places = np.arange(len(rows))
     axes = figure.subplots(1, len(values), sharey=True, squeeze=False)[0]
-    for panel, (heading, own) in zip(axes, values.items(), strict=True):
-        for number, (label, (value, low, high)) in enumerate(own.items()):
-            (colour, marker), offset = _STYLES[number], 0.3 * (number - (len(own) - 1) / 2)
+    for panel, (heading, by_label) in zip(axes, values.items(), strict=True):
+        for number, (label, (value, low, high)) in enumerate(by_label.items()):
+            (colour, marker), offset = _STYLES[number], 0.3 * (number - (len(by_label) - 1) / 2)
             panel.hlines(places + offset, low, high, color=colour, linewidth=1.2)
             panel.plot(value, places + offset, marker, color=colour, markersize=4, label=label)
         if zero:

@@ -9,7 +9,7 @@ from hpcml.plots.panels import BLUE, GREY, panels
 
 
 def reliability_diagrams(models: Mapping[str, tuple[np.ndarray, ...]]) -> Figure:
-    """For each model, equal bins with their cases, mean probability and share of events."""
+    """Draw a panel for each model, from the bins that `verify.events.reliability` returns."""
     figure, axes = panels(models, "Forecast probability", "Observed frequency")
     for panel, (cases, probability, frequency) in zip(axes, models.values(), strict=True):
         share, width, filled = cases / cases.sum(), 1 / len(cases), cases > 0

@@ -10,7 +10,7 @@ Rates = Mapping[int, float]  # samples a second, by ranks
 
 
 def scaling(kinds: Mapping[str, Mapping[str, Rates]], ranks_label: str) -> Figure:
-    """A panel for each kind of scaling, with a line for each network. Its speed-up is over its fewest ranks."""
+    """Draw a panel for each kind of scaling, with each network's speed-up relative to its fewest ranks."""
     figure, axes = panels(kinds, ranks_label, "Speed-up in samples a second", width=4)
     figure.set_size_inches(2 + 4 * len(kinds), 4)
     everything = [rates for networks in kinds.values() for rates in networks.values()]
@@ -21,7 +21,7 @@ def scaling(kinds: Mapping[str, Mapping[str, Rates]], ranks_label: str) -> Figur
         (keys["ideal"],) = panel.plot(ticks, ticks, "--", color=GREY, linewidth=1)
         for name, rates in networks.items():
             ranks, number = sorted(rates), names.index(name)
-            speed_ups = [ranks[0] * rates[own] / rates[ranks[0]] for own in ranks]
+            speed_ups = [ranks[0] * rates[count] / rates[ranks[0]] for count in ranks]
             (keys[name],) = panel.plot(ranks, speed_ups, color=f"C{number}", marker="os^"[number // 10 % 3])
         if panel is not axes[0]:
             panel.sharey(axes[0])

@@ -30,8 +30,8 @@ def annual_panels(lines: Mapping[str, Sequence[Line]], x_label: str, y_label: st
     """A panel for each title. A line is broken wherever a year is missing."""
     figure, axes = panels(lines, x_label, y_label, most_columns=2, width=4.8)
     keys: dict[str, Artist] = {}
-    for panel, own in zip(axes, lines.values(), strict=True):
-        for line in own:
+    for panel, panel_lines in zip(axes, lines.values(), strict=True):
+        for line in panel_lines:
             breaks = np.flatnonzero((np.diff(line.years) > 1) & (line.style == "model")) + 1
             years, values = (np.insert(array.astype(float), breaks, np.nan) for array in (line.years, line.values))
             (keys[line.label],) = panel.plot(years, values, **_STYLES[line.style])
@@ -53,7 +53,7 @@ def annual_panels(lines: Mapping[str, Sequence[Line]], x_label: str, y_label: st
 
 
 def annual_cycle(months: Sequence[str], lines: Mapping[str, np.ndarray], y_label: str) -> Figure:
-    """The first line is the one that the others are compared with."""
+    """Draw values by month. The first of `lines` is the reference, in black."""
     figure = Figure(figsize=(7, 3), layout="constrained")
     panel = figure.subplots()
     for (label, values), colour, marker in zip(

@@ -17,13 +17,13 @@ _READERS = 4  # hashing leaves the interpreter free
 
 
 class Checksums:
-    """Reads each file once, for as long as its size and times stay. One lives as long as a command."""
+    """Remembers each file's checksum for one command, and reads a file again only if its size or times change."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[Path, int, int, int], int] = {}
 
     def of(self, path: Path) -> int | None:
-        """None where there is no file."""
+        """Return the file's CRC-32, or None if there is no file."""
         if not (status := fresh.status(path)):
             return None
         version = (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

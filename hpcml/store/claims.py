@@ -41,11 +41,11 @@ class Holder:
         return self.host == socket.gethostname()
 
     def is_beside_this_process(self) -> bool:
-        """On this machine, and in the same step of a job if in any."""
+        """Tell whether the holder runs on this machine and, under Slurm, in the same job step."""
         return self.is_here() and self.step == JobStep.current()
 
     def is_gone(self) -> bool:
-        """True only where this machine's process table or Slurm shows it."""
+        """Tell whether the holder has ended for certain, as this machine's process table or Slurm shows."""
         if not self.is_here():
             return bool(self.step and self.step.is_over())
         try:
@@ -92,7 +92,7 @@ class Claim:
             os.truncate(self.folder / str(number), 0)
 
     def _latest(self) -> tuple[int, Holder | None]:
-        """Nobody holds a claim that is garbled, or that was copied here with its run."""
+        """Return the latest claim's number and holder. A garbled claim, or one copied with its run, has no holder."""
         names = (path.name for path in self.folder.iterdir()) if fresh.exists(self.folder) else ()
         number = max((int(name) for name in names if name.isdecimal() and name == str(int(name))), default=0)
         fields = atomic.read_json(self.folder / str(number)) if number else {}

@@ -1,4 +1,4 @@
-"""A safetensors file that is filled in pieces, which its library cannot do: an index in JSON, then the bare arrays."""
+"""Writing a safetensors file in pieces, which its library cannot do: an index in JSON, then the bare arrays."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from hpcml.store.versions import FORMAT_VERSION
 
 
 def write_in_pieces(path: Path, layout: Mapping[str, np.ndarray], pieces: Iterable[Mapping[str, np.ndarray]]) -> None:
-    """Each piece has the next rows of some arrays. `layout` has a stand-in of each one's whole shape and type."""
+    """Write arrays whose rows arrive in `pieces`. `layout` has a stand-in with each array's whole shape and type."""
     index: dict[str, Any] = {"__metadata__": {"format_version": str(FORMAT_VERSION)}}
     filled, end = {}, 0
     for name, like in sorted(layout.items(), key=lambda item: -item[1].itemsize):  # so that all are aligned

@@ -17,7 +17,7 @@ def as_stored(value: Any) -> Any:
 
 
 def changes(old: Recipe, new: Recipe) -> list[str]:
-    """What differs, in words. Keys that end in 'contents' hold digests, which tell nobody anything."""
+    """Describe in words what differs. Keys that end in 'contents' hold digests, whose values are not shown."""
     new = as_stored(new)
     return [
         f"the {key} changed"

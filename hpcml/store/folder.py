@@ -36,7 +36,7 @@ class RunFolder:
 
     @classmethod
     def at(cls, out: str | Path | None, name: str = "experiment") -> "RunFolder":
-        """`out`, by default runs/`name`."""
+        """Return the run folder at `out`, by default runs/`name`."""
         return cls(Path(out or Path("runs", name)).expanduser().resolve())
 
     @property
@@ -49,7 +49,7 @@ class RunFolder:
 
     @property
     def adoption(self) -> Path:
-        """When the present settings were submitted."""
+        """The file that records when the present settings were submitted."""
         return self.path / "adopted.json"
 
     @property
@@ -93,13 +93,13 @@ class RunFolder:
         return MemberFolder(self.path / "members" / model / str(number) / part, self.checksums)
 
     def stored_members(self, model: str = "") -> Iterator[MemberFolder]:
-        """All that have a recipe, of one model or of any, whether or not the present settings name them."""
+        """Yield every member folder with a recipe, of one model or of all, even if the settings no longer name it."""
         for folder in _folders_below(self.path / "members" / model):
             if (member := MemberFolder(folder, self.checksums)).read_recipe():
                 yield member
 
     def set_aside(self, path: Path) -> Path:
-        """Where a result waits for its successor, once other settings have been adopted."""
+        """Return where an outdated result is kept until its replacement is ready."""
         return self.path / "superseded" / path.relative_to(self.path)
 
     def predictions(self, model: str) -> Path:
@@ -114,7 +114,7 @@ class RunFolder:
         return {holder for claim in claims if (holder := claim.living_holder())}
 
     def is_run(self) -> bool:
-        """By its stamp or, if that is lost, by another record that only hpcml writes."""
+        """Tell whether hpcml made this folder, by its stamp or, if that is lost, by another record of hpcml's."""
         if stamp := atomic.read_json(self.stamp):
             return stamp.get("program") == "hpcml"
         records = [self.results, *[self.shards("source") / "manifest.json"] * (not self.shards("").is_symlink())]
@@ -136,7 +136,10 @@ class RunFolder:
             )
 
     def create(self, defaults: dict[str, Any] | None = None) -> None:
-        """The stamp keeps the first `defaults` of each setting, which later versions of hpcml may change."""
+        """Create or update the folder's stamp.
+
+        It keeps each setting's first default, which later versions may change.
+        """
         stamp = atomic.read_json(self.stamp)
         wanted = {"program": "hpcml", "format": FORMAT_VERSION, **stamp}
         wanted["defaults"] = (defaults or {}) | self.defaults()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def exists(path: Path) -> bool:
-    """Also brings up to date what this machine knows of the file, so that it can be opened afterwards."""
+    """Tell whether a file exists, refreshing this machine's cache so that the file can be opened afterwards."""
     try:
         os.close(os.open(path.parent, os.O_RDONLY))  # NFS forgets absent names once it sees that their folder changed
     except FileNotFoundError:
@@ -27,7 +27,7 @@ def exists(path: Path) -> bool:
 
 
 def status(path: Path) -> os.stat_result | None:
-    """None where there is no file."""
+    """Return a file's current size and times, or None if there is no file."""
     if not exists(path):
         return None
     try:
@@ -41,7 +41,7 @@ def status(path: Path) -> os.stat_result | None:
 
 
 def children(folder: Path) -> list[Path]:
-    """Sorted by name; none where there is no folder."""
+    """Return a folder's entries sorted by name, or none if there is no folder."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if exists(folder):
             return [path for path in sorted(folder.iterdir()) if exists(path)]
@@ -49,7 +49,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def is_another_folder(recorded: str | None, folder: Path) -> bool:
-    """Whether a path that a record names leads elsewhere, as it does in a copy. Two mounts show the same inode."""
+    """Tell whether a recorded path is another folder, as in a copied run. Two mounts of one folder are the same."""
     try:
         return bool(recorded) and Path(str(recorded)).stat().st_ino != folder.stat().st_ino
     except (OSError, ValueError):

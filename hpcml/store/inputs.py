@@ -22,7 +22,7 @@ class InputFiles:
 
     @classmethod
     def read(cls, paths: Sequence[Path], known: dict[str, Any] | None) -> "InputFiles":
-        """`known` remembers each file's digest by its stamp, so that it is read once. Without it, none is read."""
+        """Hash the files, unless `known` has a digest for their present size and times. Without `known`, hash none."""
         if known is None:
             return cls(paths)
         stamps = {path: _stamp(path) for path in paths}
@@ -42,11 +42,11 @@ class InputFiles:
         return sum(path.stat().st_size for path in self.paths)
 
     def is_part_of(self, digests: Sequence[str]) -> bool:
-        """Whether these are some of those files, and the others are gone."""
+        """Tell whether these files are some, but not all, of the files with those `digests`."""
         return set(self.digests) < set(digests)
 
     def check_unchanged(self) -> None:
-        """Call it after the reading, and before anything that was read is published."""
+        """Refuse files that have changed. Call it after reading them, and before publishing anything made from them."""
         if fingerprint({"stamps": list(map(_stamp, self.paths))}) != self.stamps:
             latest = max(self.paths, key=lambda path: path.stat().st_ctime if path.exists() else float("inf"))
             raise InputError(f"{latest} changed while the run was using it, so nothing of it is kept. Run it again.")
@@ -72,5 +72,5 @@ def _digest(path: Path) -> str:
 
 
 def _members(store: Path) -> dict[str, Path]:
-    """In a folder such as a Zarr store, the names are part of the contents."""
+    """List the files of a folder such as a Zarr store by relative name, since the names are part of its contents."""
     return {path.relative_to(store).as_posix(): path for path in store.rglob("*") if path.is_file()}

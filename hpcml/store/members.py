@@ -1,4 +1,4 @@
-"""A member's folder, and what can be trusted in it."""
+"""The folder of one ensemble member, and checks that its files are intact."""
 
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class MemberFolder:
         return bool(self.read_provenance()) or fresh.exists(self.checkpoint)
 
     def seconds(self) -> float:
-        """The time that this work took, counted once for each rank."""
+        """Return the seconds spent on training this member, times its number of ranks."""
         record = self.read_provenance() or atomic.read_json(self.progress)
         return record.get("seconds", 0) * record.get("attempts", [{}])[-1].get("ranks", 1)
 
@@ -45,7 +45,7 @@ class MemberFolder:
         return self._checksums.of(path)
 
     def is_whole(self, path: Path) -> bool:
-        """Of a file that was stored without a checksum, only the index and length can be checked."""
+        """Tell whether a file is intact. If it was stored without a checksum, only its index and length are checked."""
         if "checksums" in (ledger := self.read_ledger()):
             return path.name in ledger["checksums"] and ledger["checksums"][path.name] == self.checksum(path)
         if not fresh.exists(path) or path.suffix != ".safetensors":
@@ -61,7 +61,10 @@ class MemberFolder:
         atomic.write_json(self.recipe, recipe)
 
     def finish(self, recipe: dict[str, Any], provenance: dict[str, Any], predicted: dict[str, str], *new: Path) -> None:
-        """Vouch for the `new` files, and for those that are still whole. `predicted` says for which samples."""
+        """Record checksums of the `new` files and of those still intact.
+
+        `predicted` says which samples were predicted.
+        """
         kept = [path for path in (self.weights, self.predictions, self.curve) if path in new or self.is_whole(path)]
         checksums = self._checksums.listing(self.path, [path.name for path in kept])
         for path, content in ((self.recipe, recipe), (self.provenance, provenance)):

@@ -28,7 +28,7 @@ def is_plain(name: object, nested: bool = False) -> bool:
 
 
 def remove_files(run: Path, *paths: Path) -> None:
-    """Files whose names are hpcml's own, or that the caller has found to be as a record lists them."""
+    """Delete files that hpcml named, or that the caller has found to be as a record lists them."""
     for path in filter(fresh.exists, paths):
         check_ours(run, path.parent)
         path.unlink(missing_ok=True)
@@ -40,12 +40,12 @@ def remove_drafts(run: Path, folder: Path) -> None:
 
 
 def work_folders(parent: Path, kind: str) -> list[Path]:
-    """The folders in which unfinished work of this kind gathers. Each is named after all that it is made from."""
+    """Return the hidden folders that hold unfinished work of this kind. Each is named by its inputs' fingerprint."""
     return [path for path in fresh.children(parent) if re.fullmatch(rf"\.({kind})-[0-9a-f]{{16}}", path.name)]
 
 
 def remove_work(run: Path, *folders: Path) -> None:
-    """Folders that hold nothing but unfinished work, with all that is in them."""
+    """Delete work folders with all that is in them. Any other folder is refused."""
     for folder in folders:
         if not _WORK_FOLDER.fullmatch(folder.name):
             raise ValueError(f"{folder} is no work folder")

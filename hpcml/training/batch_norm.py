@@ -66,14 +66,14 @@ class _Normalise(torch.autograd.Function):
         inverse_std = (variance + eps).rsqrt_()
         if x.is_contiguous(memory_format=torch.channels_last):  # torch's quick kernels need equal layouts
             gradient = gradient.contiguous(memory_format=torch.channels_last)
-        _, *own = torch.ops.aten.native_batch_norm_backward.default(
+        _, *local = torch.ops.aten.native_batch_norm_backward.default(
             gradient, x, weight, None, None, mean, inverse_std, True, eps, [False, True, True]
         )
-        shared = torch.stack(own)
+        shared = torch.stack(local)
         ctx.layer.replicas.sum_small_(shared)
         gain = weight * inverse_std
         # What reaches the input through the statistics is linear in its normalised value: one pass of a batch norm.
         slope, offset = shared.mul_(gain).div_(count).neg_().unbind()
         to_input = nn.functional.batch_norm(x, mean, variance, slope, offset, eps=eps)
         # The parameters get this rank's share alone, since the loop sums gradients over the ranks.
-        return to_input.addcmul_(gradient, gain.view(-1, 1, 1)), *own, None, None, None, None
+        return to_input.addcmul_(gradient, gain.view(-1, 1, 1)), *local, None, None, None, None

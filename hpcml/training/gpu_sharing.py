@@ -1,4 +1,4 @@
-"""Several members at once on one GPU, each in a thread with its own stream. A small network fills a fraction of a card.
+"""Training several members at once on one GPU, each in a thread with its own stream, to fill the card.
 
 Only one thread runs at a time, until it waits for the card. So captures and random numbers need no other guard.
 """

@@ -9,7 +9,7 @@ WARM_UP_STEPS = 2  # they make the optimiser's state and load the kernels, which
 
 
 class Replayed:
-    """Calls `step` with the same results. The tensors that it is given must keep their shapes."""
+    """Runs `step` as a CUDA graph, with the same results. The tensors that it is given must keep their shapes."""
 
     def __init__(self, step: Callable[..., None]) -> None:
         self.step, self.calls = step, 0

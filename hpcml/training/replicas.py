@@ -39,7 +39,7 @@ _torch_groups: dict[str, Any] = {}
 
 
 class Replicas:
-    """A process alone. Subclasses give the same methods to a group, whose ranks must all call them."""
+    """A single process. Subclasses give the same methods to a group of ranks, all of which must call them."""
 
     backend = "single"
     rank = 0
@@ -60,15 +60,15 @@ class Replicas:
         """Replace a contiguous tensor by its sum over the ranks."""
 
     def sum_small_(self, tensor: "Tensor") -> None:
-        """Like `sum_`, by the way with the least delay."""
+        """Do as `sum_` does, by the route with the lowest latency."""
         self.sum_(tensor)
 
     def have_all_failed(self) -> bool:
-        """After an error: whether every rank has met one, so that the group is still in step."""
+        """After an error, tell whether every rank has met one, so that the group is still in step."""
         return True
 
     def refuse_lone_tasks(self) -> None:
-        """For work that needs the tasks of an srun to be one group."""
+        """Refuse an srun whose tasks were started without MPI, and so cannot work as one group."""
         if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > self.size:
             raise InputError(
                 f"each of this step's {tasks} tasks is alone, since srun started them without MPI. "
@@ -95,7 +95,7 @@ class Replicas:
         os._exit(1)  # torchrun then ends the others
 
     def everywhere(self, action: Callable[[], T]) -> list[T]:
-        """Each rank's result of `action`, which a signal interrupts. A refusal or stop on one rank is raised on all."""
+        """Run `action` on every rank and return all results. A refusal or a signal on one rank is raised on all."""
         outcome: T | InputError | Stopped
         try:
             with stopping.interruptible(), faults.explained():
@@ -105,7 +105,7 @@ class Replicas:
         return self.raise_any(outcome)
 
     def raise_any(self, outcome: T | InputError | Stopped) -> list[T]:
-        """Every rank's outcome, unless one of them is an ending."""
+        """Gather every rank's outcome. If any is a refusal or a stop, raise it on all ranks."""
         results = []
         for gathered in self.gather(outcome):
             if isinstance(gathered, InputError):
@@ -207,7 +207,7 @@ class MpiGroup(Replicas):
         allreduce_(tensor, op=Sum, name=f"{tensor.dtype}{list(tensor.shape)}{tensor.device.type}")
 
     def sum_small_(self, tensor: "Tensor") -> None:
-        """Horovod would hold each sum until its next cycle, a millisecond. MPI takes microseconds."""
+        """Sum through MPI, which takes microseconds. Horovod would wait a millisecond for its next cycle."""
         on_host = tensor.cpu()
         # A blocking call would leave the polling to Horovod's thread, and sleep until that one gets the core.
         request = self._world.Iallreduce(self._in_place, on_host.numpy())
@@ -255,7 +255,7 @@ def uses_horovod(wanted: str) -> bool:
 
 
 def check_horovod() -> None:
-    """Horovod itself only warns of another torch, and loading it can then crash the process."""
+    """Refuse a Horovod that is missing or built for another torch. It would only warn, and might then crash."""
     import torch
 
     if not ((package := importlib.util.find_spec("horovod")) and package.origin):
@@ -280,7 +280,7 @@ def _start_torch(**rendezvous: Any) -> None:
 
 
 def _stop_torch() -> None:
-    """A group's threads end only with its last reference, and one that frees a tensor during the exit aborts it."""
+    """Drop the process groups before Python exits. A group's thread that frees a tensor during the exit aborts it."""
     from torch import distributed
 
     distributed.destroy_process_group()

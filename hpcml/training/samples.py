@@ -69,15 +69,15 @@ class Samples:
         return self._read_together([rows])[0]
 
     def _read_together(self, row_lists: list[np.ndarray]) -> list[Batch]:
-        rows, ends = np.concatenate(row_lists), np.cumsum([len(own) for own in row_lists[:-1]], dtype=int)
+        rows, ends = np.concatenate(row_lists), np.cumsum([len(listed) for listed in row_lists[:-1]], dtype=int)
         x, y = self.shards.read(rows, self.variables), self.shards.targets(rows)
         if self.scale != 1:
             x = x * self.scale
         return [
-            (self._own(torch.from_numpy(inputs).permute(0, 2, 3, 1)), self._own(torch.from_numpy(targets)))
+            (self._aligned(torch.from_numpy(inputs).permute(0, 2, 3, 1)), self._aligned(torch.from_numpy(targets)))
             for inputs, targets in zip(np.split(x, ends), np.split(y, ends), strict=True)
         ]
 
-    def _own(self, values: Tensor) -> Tensor:
-        """Aligned as a resident batch is, so that no kernel rounds differently."""
+    def _aligned(self, values: Tensor) -> Tensor:
+        """Copy into memory that is aligned as a cached batch is, so that no kernel rounds differently."""
         return torch.empty(values.shape, dtype=values.dtype).copy_(values)

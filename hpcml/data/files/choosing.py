@@ -21,7 +21,7 @@ class NotHereError(InputError):
 
 
 def choose(path: Path, array: xr.DataArray, select: Select) -> tuple[dict[str, int], dict[str, np.ndarray]]:
-    """The index along each dimension that is chosen from; and, where that is the time axis, the steps that stay."""
+    """Apply `select`. Return the index chosen along each dimension, and a mask of the steps kept along time."""
     indices, steps = dict[str, int](), dict[str, np.ndarray]()
     for key in keys_of(array) & set(select):
         entries = _entries(array[key])
@@ -39,7 +39,7 @@ def choose(path: Path, array: xr.DataArray, select: Select) -> tuple[dict[str, i
 
 
 def keys_of(array: xr.DataArray) -> set[str]:
-    """What `select` can name."""
+    """Return the dimensions and coordinates that `select` can name."""
     return {*map(str, array.dims), *(str(key) for key, axis in array.coords.items() if axis.ndim <= 1)}
 
 
@@ -54,7 +54,7 @@ def undecided(path: Path, array: xr.DataArray, dimension: str) -> InputError:
 
 
 def lead_seconds(dataset: xr.Dataset, array: xr.DataArray, time: xr.DataArray) -> int:
-    """What takes `time` from the start of a forecast to the time for which the field is valid."""
+    """Return the seconds to add to `time` to get the valid time, if it is a forecast's start; otherwise 0."""
     if time.name == "valid_time":
         return 0
     is_start = time.attrs.get("standard_name") == "forecast_reference_time"
@@ -78,13 +78,13 @@ def _is_lead(axis: xr.DataArray) -> bool:
 
 
 def _hours_in_one(axis: xr.DataArray) -> float | None:
-    """None for any axis but that of forecast steps."""
+    """Return the hours in one unit of an axis of forecast steps, or None for any other axis."""
     found = _is_lead(axis) and units.conversion(str(axis.attrs.get("units", "")), "h")
     return found[0] if found else None
 
 
 def _entries(axis: xr.DataArray) -> np.ndarray:
-    """A dimension without a coordinate counts from 0."""
+    """Return an axis's values, with forecast steps in hours. A dimension without a coordinate counts from 0."""
     values = np.atleast_1d(axis.values)
     return values * (_hours_in_one(axis) or 1) if values.dtype.kind in "fiu" else np.char.strip(values.astype(str))
 

@@ -25,14 +25,14 @@ def of_axes(grid: Grid) -> Coordinates:
     return Coordinates(xr.Dataset(coords=axes), list(axes), np.arange(grid.lat.size).reshape(grid.shape))
 
 
-def of_stations(own: places.Places) -> Coordinates:
-    """For stations that no single file lists."""
-    assert own.grid
-    found = {"lat": ("station", own.grid.lat, _LATITUDE), "lon": ("station", own.grid.lon, _LONGITUDE)}
-    for number, (name, texts) in enumerate(own.labels.items()):
+def of_stations(network: places.Places) -> Coordinates:
+    """Build coordinates for a network of stations that is gathered from several files."""
+    assert network.grid
+    found = {"lat": ("station", network.grid.lat, _LATITUDE), "lon": ("station", network.grid.lon, _LONGITUDE)}
+    for number, (name, texts) in enumerate(network.labels.items()):
         found[name] = ("station", texts, {} if number else {"cf_role": "timeseries_id"})
     dataset = xr.Dataset(coords=found, attrs={"featureType": "timeSeries"})
-    return Coordinates(dataset, ["station"], np.arange(own.grid.lat.size))
+    return Coordinates(dataset, ["station"], np.arange(network.grid.lat.size))
 
 
 def of_file(layout: netcdf.Layout) -> Coordinates:
@@ -46,8 +46,8 @@ def of_file(layout: netcdf.Layout) -> Coordinates:
         array = dataset[layout.name].isel({name: index[orders[name]] for name, index in indices.items()})
         lat, lon = places.geographic(dataset, array)
         assert lat is not None and lon is not None
-        own = {name: c for name, c in array.coords.items() if c.dims and set(c.dims) <= set(indices)}
-        found = xr.Dataset(coords={name: _bare(c) for name, c in own.items()})
+        spatial = {name: c for name, c in array.coords.items() if c.dims and set(c.dims) <= set(indices)}
+        found = xr.Dataset(coords={name: _bare(c) for name, c in spatial.items()})
         for short, values, about in (("lat", lat, _LATITUDE), ("lon", lon, _LONGITUDE)):
             name = values.name or (about["standard_name"] if short in found.coords else short)
             found.coords[name] = _bare(values if values.ndim else values.expand_dims("station"), about)

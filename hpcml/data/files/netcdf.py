@@ -35,7 +35,7 @@ class Times(NamedTuple):
 
     @property
     def is_cumulative(self) -> bool:
-        """Whether steps begin together and end apart."""
+        """Whether successive time bounds share their start, as those of a running total do."""
         if self.bounds is None:
             return False
         start, end = self.bounds[np.ptp(self.bounds, axis=1) > 0].T
@@ -76,11 +76,11 @@ class Layout:
 
     @cached_property
     def bounds(self) -> possible.Bounds | None:
-        """What weather allows, where the quantity is known."""
+        """The physically possible range of the values, if the quantity is recognised."""
         return possible.bounds(self.name, self.attributes, self.level)
 
     def only(self, wanted: np.ndarray) -> "Layout":
-        """Without the steps for which `wanted` is false."""
+        """Return the layout without the steps for which `wanted` is false."""
         if wanted.all():
             return self
         records = np.arange(len(wanted)) if self.records is None else self.records
@@ -91,11 +91,11 @@ class Layout:
         return self.read_as_stored(steps).astype(np.float64)
 
     def read_as_stored(self, steps: np.ndarray) -> np.ndarray:
-        """The same in the file's precision, with no copy that can be avoided. The result must not be changed."""
+        """Read as `read` does, but in the file's precision and without needless copies. Do not change the result."""
         return self.read_with_extremes(steps)[0]
 
     def read_with_extremes(self, steps: np.ndarray) -> tuple[np.ndarray, float, float]:
-        """The same, and two numbers that no value lies below or above."""
+        """Return what `read_as_stored` does, and a lower and an upper bound of the values."""
         return self._read_records(steps if self.records is None else self.records[steps])
 
     def _read_records(self, steps: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -123,7 +123,7 @@ class Layout:
 
 
 def _as_slice(index: np.ndarray) -> np.ndarray | slice:
-    """Where the index only keeps or reverses the order."""
+    """Turn an index into a slice if it only keeps or reverses the order."""
     steps = np.diff(index)
     return slice(None) if (steps == 1).all() else slice(None, None, -1) if (steps == -1).all() else index
 
@@ -133,7 +133,7 @@ def without_fills(values: np.ndarray) -> np.ndarray:
 
 
 def _screened(values: np.ndarray, marks: Sequence[float]) -> tuple[np.ndarray, float, float]:
-    """Without fills and the quantity's `marks`, and with the extremes of what there was before."""
+    """Set fill values and missing-value `marks` to NaN. Also return the minimum and maximum before masking."""
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     fills = _FILLS[np.float32(max(low, -_LARGEST_VALUE)) <= _FILLS]
     marks = [mark for mark in marks if low - _rounding(mark) <= mark <= high + _rounding(mark)]
@@ -147,12 +147,12 @@ def _screened(values: np.ndarray, marks: Sequence[float]) -> tuple[np.ndarray, f
 
 
 def _rounding(mark: float) -> float:
-    """What unpacking in single precision can add."""
+    """Return the error that unpacking in single precision can add to a missing-value code."""
     return 3e-7 * abs(mark)
 
 
 def find_files(patterns: list[str]) -> list[Path]:
-    """A Zarr store counts as a file, and the indexes that cfgrib leaves beside GRIB files do not."""
+    """Expand patterns to files. A Zarr store counts as one, and the indexes that cfgrib leaves behind do not."""
 
     def is_file(path: Path) -> bool:
         return path.is_file() or (path.is_dir() and formats.format_of(path) is not None)
@@ -170,7 +170,7 @@ def find_files(patterns: list[str]) -> list[Path]:
 
 @contextmanager
 def open_file(path: Path) -> Iterator[xr.Dataset]:
-    """With times left as numbers. The parts of an archive or a GRIB file are joined."""
+    """Open a file as one dataset, with times left as numbers. The parts of an archive or a GRIB file are merged."""
     with formats.open_parts(path) as parts:
         if len(parts) == 1:
             yield parts[0].copy()
@@ -186,7 +186,7 @@ def open_file(path: Path) -> Iterator[xr.Dataset]:
 
 
 def save_for_reading(data: xr.Dataset | xr.DataArray, path: Path) -> None:
-    """So that data in memory meets the same reader as files. Its old packing may not fit its present values."""
+    """Save data from memory, to be read like any file. Its packing is dropped, since it may not fit the values."""
     if isinstance(data, xr.DataArray) and data.name is None:
         raise InputError("give the array the name of its predictor, or give a dataset.")
     dataset = (data.to_dataset() if isinstance(data, xr.DataArray) else data).drop_encoding()
@@ -197,13 +197,13 @@ def save_for_reading(data: xr.Dataset | xr.DataArray, path: Path) -> None:
 
 
 def check_whole(path: Path, dataset: xr.Dataset) -> None:
-    """The library reads the missing end of a truncated NetCDF-3 file as zeros."""
+    """Refuse a truncated NetCDF-3 file, whose missing end the library would read as zeros."""
     if (missing := dataset.encoding.get("missing_bytes", 0)) > 0:
         raise InputError(f"{path} is truncated: at least {missing} bytes are missing from its end.")
 
 
 def variables_in(dataset: xr.Dataset) -> dict[str, tuple[str, dict[str, int], float | None]]:
-    """From each name that selects a variable (`u@850` too) to the variable, its level's index and hPa."""
+    """Map each name that selects a variable, such as `u@850`, to the variable, its level's index and its hPa."""
     found: dict[str, tuple[str, dict[str, int], float | None]] = {}
     for name in map(str, dataset.data_vars):
         level, hectopascals = _levels(dataset, name)

@@ -21,9 +21,9 @@ def time_axis(days: np.ndarray, calendar: str) -> xr.Variable:
 
 
 def write(path: Path, pieces: Iterable[xr.Dataset], attributes: Callable[[], dict[str, str]] = dict) -> None:
-    """The pieces follow each other along the dimension of `time`, and are alike in all else.
+    """Write pieces that follow each other in time, and are alike in all else, to one file.
 
-    `attributes` is called after the last.
+    `attributes` is called after the last piece, for further global attributes.
     """
     pieces = iter(pieces)
     first = next(pieces)

@@ -33,7 +33,7 @@ class StationsElsewhereError(InputError):
 
 @dataclass(frozen=True)
 class Places:
-    """In a standard order, whatever the file's: south and west first, and stations by position."""
+    """A variable's cells or stations in a standard order: south and west first, and stations sorted by position."""
 
     indices: dict[str, np.ndarray]  # to read along each spatial dimension
     grid: Grid | None = None
@@ -55,7 +55,7 @@ class Places:
 
 
 def with_coordinates(dataset: xr.Dataset) -> xr.Dataset:
-    """Files often fail to list positions and station ids as coordinates."""
+    """Mark positions and station ids as coordinates, which files often fail to do."""
     return dataset.set_coords(
         name for name, variable in dataset.variables.items() if is_coordinate(str(name), variable)
     )
@@ -72,7 +72,7 @@ def is_coordinate(name: str, variable: xr.Variable) -> bool:
 
 
 def find(path: Path, dataset: xr.Dataset, array: xr.DataArray, free: list[str], region: Region | None) -> Places:
-    """`free` are the dimensions that are neither time nor level."""
+    """Locate a variable's cells or stations in the region. `free` are its dimensions other than time and level."""
     where = f"{path}: '{array.name}'"
     if REFUSAL in array.attrs:
         raise InputError(array.attrs[REFUSAL])
@@ -103,7 +103,7 @@ def find(path: Path, dataset: xr.Dataset, array: xr.DataArray, free: list[str], 
 
 
 def mesh_dimension(dataset: xr.Dataset, array: xr.DataArray) -> str | None:
-    """Cells in a list differ from stations in having corners, or by the names that their models give the list."""
+    """Return the dimension of an unstructured mesh, if any. Cell corners or its name tell it from stations."""
     for name, axis in array.coords.items():
         corners = dataset.variables.get(axis.attrs.get("bounds", ""))
         is_cell = corners is not None and corners.shape[-1:] > (2,)
@@ -138,13 +138,13 @@ def station_order(lat: np.ndarray, lon: np.ndarray, texts: dict[str, np.ndarray]
 
 
 def station_key(label: str) -> str:
-    """What stays of an id however it is typed, and after a spreadsheet has taken it for a number."""
+    """Normalise a station id, so that case, leading zeros and a spreadsheet's '.0' make no difference."""
     plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
     return re.sub(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", plain)
 
 
 def usual_ids(ids: Sequence[str], lat: Any, lon: Any) -> list[str]:
-    """One spelling for the ids that have the same key at the same place: the first with the most leading zeros."""
+    """Give ids with the same key and position one spelling: the first with the most leading zeros."""
     spellings: dict[str, list[int]] = {}
     found = list(ids)
     for row in sorted(range(len(ids)), key=lambda row: len(ids[row].lstrip("0")) - len(ids[row])):
@@ -179,7 +179,7 @@ def extent(lat: Any, lon: Any) -> str:
 
 
 def _unmoving(axis: xr.DataArray) -> xr.DataArray:
-    """Joining files in time can give their positions a time axis."""
+    """Drop the time axis that joining files can give to positions. Positions that really move are refused."""
     times = [d for d in axis.dims if d in axis.coords and " since " in str(axis.coords[d].attrs.get("units"))]
     first = axis.isel(dict.fromkeys(times, 0), drop=True)
     if times and (abs(axis.variable - first.variable) > latlon.TOLERANCE).any():
@@ -188,7 +188,7 @@ def _unmoving(axis: xr.DataArray) -> xr.DataArray:
 
 
 def _listed(array: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, region: Region | None) -> Places:
-    """Stations, or a grid with a position for each cell."""
+    """Locate stations, or the cells of a grid that has a latitude and longitude for each."""
     rows = next((axis for axis in array.coords.values() if axis.attrs.get("standard_name") in projections.ROWS), None)
     dimensions = sorted(map(str, lat.dims), key=lambda name: rows is None or name not in rows.dims)
     north, east = (axis.transpose(*dimensions).values.astype(float) for axis in (lat, lon))
@@ -200,8 +200,8 @@ def _listed(array: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, region: R
         texts = labels(array, dimensions[0])
         order = station_order(north, east, texts)
         order = order[inside[order]]
-        own = {name: text[order] for name, text in texts.items()}
-        return Places({dimensions[0]: order}, Grid(north[order], east[order]), None, own)
+        kept = {name: text[order] for name, text in texts.items()}
+        return Places({dimensions[0]: order}, Grid(north[order], east[order]), None, kept)
     indices = []
     for axis, name in enumerate(dimensions):
         used = np.flatnonzero(inside.any(axis=1 - axis))

@@ -43,7 +43,7 @@ def direction(axis: xr.DataArray) -> int:
 
 
 def mapping_name(dataset: xr.Dataset, array: xr.DataArray) -> str | None:
-    """The variable that holds the system: the one that `grid_mapping` names, or else the file's only one."""
+    """Name the variable that holds the projection: the one that `grid_mapping` names, or else the only one."""
     named = str(array.attrs.get("grid_mapping", ""))
     for name in (named, named.partition(":")[0].strip()):  # CF also allows "crs: x y"
         if name in dataset.variables:
@@ -92,7 +92,7 @@ def positions(dataset: xr.Dataset, array: xr.DataArray) -> tuple[xr.DataArray, x
 
 
 def _map_axes(array: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
-    """Northward and eastward. Where nothing tells them apart, the rows come first, as CF recommends."""
+    """Return the northward and eastward axes. If nothing tells them apart, rows come first, as CF recommends."""
     numeric = [
         axis
         for axis in array.coords.values()
@@ -108,7 +108,7 @@ def _map_axes(array: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
 
 
 def _definitions(attributes: Mapping[Any, Any]) -> list[str]:
-    """WKT, PROJ strings and codes. ArcGIS adds its tolerances after the WKT."""
+    """Return the WKT, PROJ strings and EPSG codes in attributes, without the tolerances that ArcGIS appends."""
     texts = (
         re.sub(r"^\d{4,5}$", r"EPSG:\g<0>", str(value))
         for key, value in attributes.items()
@@ -137,7 +137,7 @@ def _metres(axis: xr.DataArray) -> float | None:
 
 
 def _to_units_of(plane: Any, axis: xr.DataArray) -> float:
-    """An axis without units has those of the system."""
+    """Return the factor from an axis's units to the projection's. An axis without units needs none."""
     if not plane.is_projected or not axis.attrs.get("units"):
         return 1
     if not (metres := _metres(axis)):
@@ -150,7 +150,7 @@ def _to_units_of(plane: Any, axis: xr.DataArray) -> float:
 
 
 def _to_degrees(system: Any, plane: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """On WGS 84. A datum that hardly differs from it is kept, so that no result depends on PROJ's shift grids."""
+    """Return longitudes and latitudes on WGS 84. A nearly equal datum is kept, so PROJ's shift grids do not matter."""
     import pyproj
 
     if not (plane.is_projected or plane.is_geographic):

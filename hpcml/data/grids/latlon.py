@@ -34,7 +34,7 @@ def cut_longitudes(lon: np.ndarray, region: Region | None) -> tuple[np.ndarray, 
 
 
 def covers(lat: np.ndarray, lon: np.ndarray, region: Region) -> bool:
-    """Whether cut axes lack no row or column that their spacing would put in the box."""
+    """Tell whether axes cut to the region fill it, lacking no row or column that their spacing would put there."""
     if not (len(lat) and len(lon)):
         return False
     width = _width(region)

@@ -46,9 +46,9 @@ class Grid:
 
     @cached_property
     def steps(self) -> np.ndarray:
-        """The usual distance between rows and between columns, in degrees of a great circle; 1 where there is one."""
+        """The median distance between rows and between columns, in degrees of a great circle; 1 for a single one."""
         chords = [np.linalg.norm(np.diff(self.vectors, axis=axis), axis=-1) for axis in range(2)]
-        return np.array([np.degrees(np.median(own)) if own.size else 1.0 for own in chords])
+        return np.array([np.degrees(np.median(chord)) if chord.size else 1.0 for chord in chords])
 
     @property
     def spacing(self) -> float:
@@ -65,7 +65,7 @@ class Grid:
 
 
 def positions(grid: Grid, places: Grid) -> np.ndarray:
-    """The fractional row and column in `grid` of each place. Beyond an edge, they count on in cells."""
+    """Return each place's fractional row and column in `grid`, extrapolated beyond the edges."""
     if grid.axes is None:
         return _search(grid, places)
     lat, lon = grid.axes
@@ -80,7 +80,7 @@ def cells_beyond(at: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def bilinear(grid: Grid, places: Grid) -> sparse.csr_array:
-    """Places x cells. A place beyond an edge takes the value at the edge."""
+    """Return bilinear weights as places x cells. A place beyond an edge takes the value at the edge."""
     at, (rows, columns) = positions(grid, places), grid.shape
     if not grid.is_global:
         return bilinear_weights(at, grid.shape)
@@ -95,15 +95,15 @@ def conservative(grid: Grid, destination: Grid) -> sparse.csr_array:
     lat, lon = _edges(destination.axes[0]).clip(-90, 90), _edges(destination.axes[1])
     heights = np.sin(np.radians(lat))
     if grid.axes:
-        own = np.sin(np.radians(_edges(grid.axes[0]).clip(-90, 90)))
+        sines = np.sin(np.radians(_edges(grid.axes[0]).clip(-90, 90)))
         across = sum(_overlaps(_edges(grid.axes[1]) + turn, lon) for turn in (-360, 0, 360))
-        return sparse.csr_array(sparse.kron(sparse.csr_array(_overlaps(own, heights)), sparse.csr_array(across)))
+        return sparse.csr_array(sparse.kron(sparse.csr_array(_overlaps(sines, heights)), sparse.csr_array(across)))
     areas = np.outer(np.diff(heights), np.radians(np.diff(lon))).ravel()
     return sparse.csr_array(sparse.diags_array(1 / areas) @ _sliced_areas(grid, destination, lat, lon))
 
 
 def inverse_distance(stations: Grid, places: Grid) -> sparse.csr_array:
-    """Places x stations, from each place's nearest few."""
+    """Return weights as places x stations, by the inverse squared distance to each place's nearest few."""
     from scipy.spatial import KDTree
 
     nearest = list(range(1, min(_NEIGHBOURS, stations.lat.size) + 1))

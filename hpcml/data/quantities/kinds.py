@@ -1,4 +1,4 @@
-"""What a variable's names and attributes say about how it runs through time."""
+"""Telling from a variable's names and attributes whether it is a total, a mean, an extreme or instantaneous."""
 
 import re
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _ERA5_ACCUMULATIONS = {
     *("surface_latent_heat_flux", "surface_sensible_heat_flux"),
 }
 _ERA5_EXTREMES = {"mx2t": "max", "mn2t": "min", "mxtpr": "max", "mntpr": "min", "fg10": "max", "10fg": "max"}
-# Nor their means of an hour.
+# Nor do they mark these hourly means.
 _ERA5_MEANS = {
     *("mtpr", "mcpr", "mlspr", "msr", "mer", "mror", "mslhf", "msshf", "msdwswrf", "msdwlwrf", "msnswrf", "msnlwrf"),
     *("mtnswrf", "mtnlwrf", "mtdwswrf"),
@@ -45,7 +45,7 @@ _HOURS = re.compile(r"\b([1-9]\d*) ?(?:h|hrs?|hours?|hourly)\b|\b(half hourly)|(
 
 
 def as_stated(name: str, attributes: Attributes, reading: Reading) -> dict[str, Any]:
-    """The attributes, with what the user says of the variable of this name."""
+    """Return the attributes, overridden by the units, kind and totals that the user has set for this variable."""
     stated: dict[str, Mapping[str, str]] = {
         "units": reading.units,
         names.STATED_KIND: reading.kind,
@@ -74,7 +74,7 @@ def is_accumulation(name: str, attributes: Attributes, is_sub_daily: bool) -> bo
 
 
 def is_unclear_depth(name: str, attributes: Attributes) -> bool:
-    """Whether something that is no known total could be one, as well as water that is stored."""
+    """Tell whether a depth of water could be either a total over each step or a store, such as soil water."""
     given, text = attributes.get("units", ""), names.words(name, attributes)
     is_height = units.powers(given) == {"m": 1} and "water" not in given
     is_described = attributes.get("standard_name", "unknown") != "unknown" or time_methods(attributes)
@@ -83,13 +83,13 @@ def is_unclear_depth(name: str, attributes: Attributes) -> bool:
 
 
 def is_era5_accumulation(name: str, attributes: Attributes) -> bool:
-    """By GRIB's mark, or by one of ERA5's names in ERA5's units."""
+    """Recognise an ERA5 accumulation by GRIB's step type, or by one of ERA5's names in ERA5's units."""
     is_as_published = units.powers(attributes.get("units", "")) in ({"m": 1}, {"J": 1, "m": -2})
     return (is_as_published and _has_era5_name(name, attributes)) or attributes.get("GRIB_stepType") == "accum"
 
 
 def may_be_era5(name: str, attributes: Attributes) -> bool:
-    """The same in any units of an amount, since most users convert them."""
+    """Recognise an ERA5 accumulation in any units of an amount, since most users convert them."""
     is_converted = _has_era5_name(name, attributes) and _is_amount(attributes.get("units", ""))
     return is_converted or is_era5_accumulation(name, attributes)
 
@@ -102,7 +102,7 @@ def seconds_covered(name: str, attributes: Attributes) -> int | None:
 
 
 def extreme(name: str, attributes: Attributes) -> str | None:
-    """It is "max" or "min" where each value is that of its step."""
+    """Return "max" or "min" if each value is the extreme over its time step, and otherwise None."""
     aliases = sorted(names.aliases(name, attributes))
     found = [*filter(None, map(_EXTREME_NAME.fullmatch, aliases)), _EXTREME_WORDS.search(names.words(name, attributes))]
     said = [
@@ -121,7 +121,7 @@ def is_era5_extreme(name: str, attributes: Attributes) -> bool:
 
 
 def is_of_the_step_before(name: str, attributes: Attributes) -> bool:
-    """Whether a value that is no total still describes the time before its stamp."""
+    """Tell whether a value that is not a total, such as an hourly mean, describes the time before its stamp."""
     return (
         bool(names.aliases(name, attributes) & _ERA5_MEANS)
         or is_era5_extreme(name, attributes)

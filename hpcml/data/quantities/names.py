@@ -62,7 +62,7 @@ _RAIN_ABBREVIATIONS = re.compile(
     r"(ppt|pre|prec[tcl]?|prectot(corr)?|prec(con|lsc)|(a|ac|nc)?pcp|prcp|tot_prec|[tc]prate?|mlspr|lsrr|rr|rsk|tp|pr)"
     r"(sfc|_\w+|\d+\w*)?"
 )
-# What only has to do with a quantity, and has other values than it.
+# Words for what is derived from a quantity, such as an anomaly, and so has another range of values.
 _DEPARTURES = re.compile(
     r"\b(anomal\w*|anom|departures?|differences?|minus|tendency|perturbation|increment|standardi[sz]ed|normali[sz]ed"
     r"|bias(?! (correct|adjust)))\b"
@@ -100,7 +100,7 @@ def is_surely_rain(name: str, attributes: Mapping[str, Any]) -> bool:
 
 
 def suggests_rain(name: str, attributes: Mapping[str, Any]) -> bool:
-    """Whether it is rain if its units allow that."""
+    """Tell whether the names suggest precipitation. The units must still confirm it."""
     text = words(name, attributes)
     is_named = _RAIN_WORDS.search(text) or any(map(_RAIN_ABBREVIATIONS.fullmatch, aliases(name, attributes)))
     is_other = _HELD_ALOFT.search(text) or re.search(r"precipitable|\bwtr\b|pressure", text)
@@ -108,7 +108,7 @@ def suggests_rain(name: str, attributes: Mapping[str, Any]) -> bool:
 
 
 def quantity(name: str, level: float | None = None) -> tuple[str, float | None]:
-    """One key for `t@850`, `ta850` and `ta` at a level of 850 hPa."""
+    """Return a key that is the same for all spellings, such as `t@850`, `ta850`, and `ta` at a level of 850 hPa."""
     stem, _, at = name.lower().partition("@")
     level = float(at) if at else level
     joined = re.fullmatch(r"([a-z]+?)_?(\d{2,4})", stem)

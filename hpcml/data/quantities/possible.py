@@ -1,4 +1,4 @@
-"""The values that weather can have. Others are marks of missing data, or show that a file's units are wrong."""
+"""Physically possible ranges. Values outside them are missing-value codes, or show that the units are wrong."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from hpcml.data.quantities import names, units
 
 _MARKS = (99.9, 99.99, 999, 999.9, 999.99, 8888, 9999, 9999.9, 9999.99, 32767, 65535, 99999, 99999.9, 999999)
 _NEGATIVE_MARKS = (-99, -99.99, -888, -888.8, -999.99, -8888, -9999.99, -99999.9, -999999)
-_MANY = 0.1  # of the values; fewer are slips or marks
+_MANY = 0.1  # of the values; fewer impossible ones are typing errors or missing-value codes
 _HIGHEST_LEVEL = 1  # hPa; the air above is hotter and faster
 
 
@@ -19,7 +19,7 @@ class Quantity(NamedTuple):
     title: str
     units: str
     possible: tuple[float, float]  # wider than any record, since models overshoot
-    usual: tuple[float, float]  # a mark outside these is no measurement
+    usual: tuple[float, float]  # a code such as 999 outside this range means a missing value
     mistaken: tuple[str, ...]  # other units in which it is often given
     names: str = ""
     described: str = "(?!)"
@@ -64,7 +64,7 @@ _RAIN_RATE = Quantity("rain", "mm h-1", (-math.inf, 4000), (-math.inf, 990 / 24)
 
 
 class Bounds(NamedTuple):
-    """All in the file's units."""
+    """A quantity's possible range and its missing-value codes (`marks`), in the file's units."""
 
     quantity: Quantity
     low: float
@@ -72,7 +72,7 @@ class Bounds(NamedTuple):
     marks: tuple[float, ...]
 
     def for_whole_days(self) -> "Bounds":
-        """No cloudburst lasts a day."""
+        """Lower the highest possible rain rate to what a daily mean can reach."""
         if self.quantity is not _RAIN_RATE:
             return self
         most = _RAIN.possible[1] / 24
@@ -80,7 +80,7 @@ class Bounds(NamedTuple):
         return self._replace(quantity=_RAIN_RATE._replace(possible=(-math.inf, most)), high=high)
 
     def likely_units(self, values: np.ndarray) -> str | None:
-        """Units in which all the values would be weather, unless only a few are not."""
+        """Suggest units in which all values would be possible. Return None if only a few values are impossible."""
         is_wrong = (values < self.low) | (values > self.high)
         if is_wrong.sum() < _MANY * np.count_nonzero(values):
             return None
@@ -94,7 +94,7 @@ class Bounds(NamedTuple):
 
 
 def bounds(name: str, attributes: Mapping[str, Any], level: float | None) -> Bounds | None:
-    """None for a quantity that is not known."""
+    """Return the possible range of a variable, or None if its quantity is not recognised."""
     given = str(attributes.get("units", ""))
     if attributes.get(names.STATED_KIND) == "other" or names.RUNNING_SINCE in attributes:
         return None

@@ -101,7 +101,7 @@ def _plain(text: str) -> str:
 
 
 def _tokens(text: str) -> list[re.Match[str]]:
-    """The last comes first."""
+    """Split a unit into tokens, in reverse order so that they can be popped."""
     found = list(_TOKEN.finditer(text))
     if "".join(token[0] for token in found) != text:
         raise ValueError(text)
@@ -109,7 +109,7 @@ def _tokens(text: str) -> list[re.Match[str]]:
 
 
 def _product(tokens: list[re.Match[str]]) -> tuple[float, Counter[str]]:
-    """It takes the tokens up to a closing bracket, or else all."""
+    """Multiply out the tokens up to a closing bracket or the end, and return the scale and the powers."""
     scale, powers, sign, lacks_factor = 1.0, Counter[str](), 1, True
     while tokens and not tokens[-1]["close"]:
         token = tokens.pop()

@@ -41,7 +41,7 @@ def conversion(source: str, target: str) -> tuple[float, float] | None:
 def conversion_of_kind(
     source: str, target: str, source_seconds: float | None = None, target_seconds: float | None = None
 ) -> tuple[float, float] | None:
-    """Also between the ways in which models give one quantity: height or geopotential, flux or total.
+    """Convert as `conversion` does, and also between height and geopotential, and between a flux and a total.
 
     The seconds are the time that a total covers.
     """
@@ -73,12 +73,12 @@ def is_temperature(units: str) -> bool:
 
 
 def is_depth(units: str) -> bool:
-    """Whether an amount of water could be given in them."""
+    """Tell whether the units can measure an amount of water, as mm and kg m-2 do."""
     return powers(units) in _DEPTHS
 
 
 def hectopascals(units: str) -> float | None:
-    """How many make one of these units, if they are a pressure."""
+    """Return the hPa in one of these units, or None if they are not a pressure."""
     found = spellings.parse(units)
     return next(
         (found.scale * size for name, size in _HECTOPASCALS.items() if found and found[1] == ((name, 1),)), None
@@ -86,7 +86,7 @@ def hectopascals(units: str) -> float | None:
 
 
 def is_rain(name: str, attributes: Mapping[str, Any]) -> bool:
-    """By the user's word, or by the variable's names together with its units."""
+    """Tell whether a variable is precipitation, from the user's setting or from its names and units."""
     if names.STATED_KIND in attributes:
         return attributes[names.STATED_KIND] == "rain"
     if names.is_surely_rain(name, attributes):

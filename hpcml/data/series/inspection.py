@@ -49,8 +49,8 @@ class Inspection:
         groups: dict[tuple[str, ...], list[Seen]] = {}
         for seen in self.variables:
             groups.setdefault((f"places: {seen.where}", *_time_lines(seen.times)), []).append(seen)
-        for heading, own in groups.items():
-            lines += ["", *heading, *_table(own)]
+        for heading, group in groups.items():
+            lines += ["", *heading, *_table(group)]
         return "\n".join(lines if groups else [*lines, "no variables"])
 
 
@@ -80,8 +80,8 @@ def _add(found: dict[tuple[str, str], Seen], locator: netcdf.Locator) -> None:
             if mesh := places.mesh_dimension(dataset, dataset[name]):
                 where = f"an unstructured mesh of {dataset.sizes[mesh]:,} along '{mesh}'"
                 times = netcdf.times_of(locator.path, dataset, dataset[name])
-            times, own = locator.axes(name, level)
-            where = _STATIONS if own.is_stations else _where(own)
+            times, located = locator.axes(name, level)
+            where = _STATIONS if located.is_stations else _where(located)
             layout = locator.locate(name, level, hectopascals)
         except InputError as error:
             refusal = _cause(error, locator.path, name)
@@ -96,25 +96,25 @@ def _cause(error: InputError, path: Path, name: str) -> str:
     return str(error).removeprefix(f"{path}: ").removeprefix(f"'{name}' ")
 
 
-def _where(own: Places) -> str:
-    if own.grid is None:
+def _where(located: Places) -> str:
+    if located.grid is None:
         return "no latitudes and longitudes"
-    lat, lon = own.grid.axes or (own.grid.lat, own.grid.lon)
+    lat, lon = located.grid.axes or (located.grid.lat, located.grid.lon)
     extent = f"latitudes {lat.min():g} to {lat.max():g}, longitudes {lon.min():g} to {lon.max():g}"
-    if own.is_stations:
-        return f"{lat.size} stations{_listed(list(next(iter(own.labels.values()), [])), ' ({})')}; {extent}"
-    size = " x ".join(map(str, own.grid.shape))
-    if own.grid.axes:
+    if located.is_stations:
+        return f"{lat.size} stations{_listed(list(next(iter(located.labels.values()), [])), ' ({})')}; {extent}"
+    size = " x ".join(map(str, located.grid.shape))
+    if located.grid.axes:
         steps = " x ".join(f"{np.median(np.diff(axis)):.3g}" if len(axis) > 1 else "?" for axis in (lat, lon))
         return f"{size} cells of {steps} degrees; {extent}"
-    km = units.KM_A_DEGREE * own.grid.steps.mean()
+    km = units.KM_A_DEGREE * located.grid.steps.mean()
     return f"{size} cells of about {km:.3g} km on a rotated or projected grid; {extent}"
 
 
 def _time_lines(times: list[Times]) -> list[str]:
     if not times:
         return ["time:   none"]
-    calendar, every = times[0].calendar, np.concatenate([own.seconds for own in times])
+    calendar, every = times[0].calendar, np.concatenate([axis.seconds for axis in times])
     seconds = np.unique(every)
 
     def spell(time: int) -> str:
@@ -124,7 +124,7 @@ def _time_lines(times: list[Times]) -> list[str]:
     is_monthly = 28 * DAY <= step <= 31 * DAY
     length = "a month" if is_monthly else _length(step)
     count = f"{len(seconds):,} step{'s' * (len(seconds) > 1)}{f' of {length}' * (step > 0)}"
-    calendars = ", ".join(dict.fromkeys(own.calendar for own in times))
+    calendars = ", ".join(dict.fromkeys(axis.calendar for axis in times))
     lines = [f"time:   {spell(seconds[0])} to {spell(seconds[-1])}; {count}; calendar {calendars}"]
     after = np.flatnonzero(np.diff(seconds) > 1.5 * step)
     gaps = [f"between {spell(seconds[n])} and {spell(seconds[n + 1])}" for n in after[: _MOST_LISTED + 1]]
@@ -164,7 +164,7 @@ def _daily(seen: Seen) -> tuple[str, str | None]:
     try:
         variable = DailyVariable(seen.name, seen.layouts, GriddedInput(), 0, network=seen.network)
     except InputError as error:
-        return "refused", _cause(error, min(seen.layouts, key=lambda own: own.seconds.min()).path, seen.name)
+        return "refused", _cause(error, min(seen.layouts, key=lambda layout: layout.seconds.min()).path, seen.name)
     is_running = variable.pattern != running.STEP
     how = "the increase" if is_running else "as given" if variable.steps_a_day == 1 else f"the {variable.statistic}"
     return how + f", in {variable.units}" * (variable.units != seen.units), None

@@ -1,4 +1,4 @@
-"""Totals that run on from step to step: telling them by their values, and taking their differences.
+"""Running totals: recognising them by their values, and taking their differences from step to step.
 
 ERA5-Land has the metadata of ERA5, so only the values can tell the two apart.
 """
@@ -20,7 +20,7 @@ _STEPS_OF_A_DAILY_RECORD = 40
 
 
 def increases(steps: Steps, slots: np.ndarray, midnight: int | None, as_stored: bool) -> np.ndarray:
-    """What each slot adds. `midnight` is a slot that begins at 00 UTC, if the total starts anew there."""
+    """Return the amount added in each time slot. If the total restarts at 00 UTC, `midnight` is such a slot."""
     is_fresh = np.zeros(len(slots), bool) if midnight is None else (slots - midnight) % steps.steps_a_day == 0
     earlier = np.where(is_fresh, slots, slots - 1)
     both = np.union1d(earlier, slots)
@@ -32,7 +32,7 @@ def increases(steps: Steps, slots: np.ndarray, midnight: int | None, as_stored: 
 
 @formats.keeping_open()
 def patterns(steps: Steps, midnight: int, trace: float) -> set[str]:
-    """How the values run at the two ends of a record. Days that stay below `trace` tell little."""
+    """Return how the totals accumulate at the two ends of a record. Days that stay below `trace` tell little."""
     if steps.steps_a_day == 1:
         return {_pattern_of_days(steps)}
     halves = np.array_split(steps.days, 2 if len(steps.days) >= 4 * _TELLING_DAYS else 1)
@@ -44,14 +44,14 @@ def patterns(steps: Steps, midnight: int, trace: float) -> set[str]:
 
 
 def _values(steps: Steps, slots: np.ndarray) -> np.ndarray:
-    """Slots x cells."""
+    """Read the values as slots x cells."""
     with suppress(InputError):  # files may disagree on days that nobody asks for
         return steps.read(slots, as_stored=False).reshape(len(slots), -1)
     return np.zeros((len(slots), 1))
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
-    """By how much their size rises, and falls, over all cells from each slot to the next."""
+    """Return the rises and the falls of the absolute values from each slot to the next, summed over all cells."""
     change = np.nan_to_num(np.diff(np.abs(values), axis=0))
     return np.array([change.clip(min=0).sum(axis=1), -change.clip(max=0).sum(axis=1)])
 
@@ -62,7 +62,7 @@ def _pattern_of_days(steps: Steps) -> str:
 
 
 def _pattern(steps: Steps, midnights: Iterable[int], trace: float) -> tuple[str, bool]:
-    """And whether enough days have shown it."""
+    """Return how the totals accumulate on these days, and whether enough days have shown it."""
     evidence, telling = _Evidence(steps.steps_a_day, may_be_signed=not trace), 0
     for midnight in midnights:
         values = _values(steps, midnight + np.arange(-1, steps.steps_a_day))
@@ -84,7 +84,7 @@ class _Evidence:
         self.at_midnight = self.traced_back = 0.0
 
     def add(self, values: np.ndarray) -> bool:
-        """From one midnight to the next, both included. It says whether they change within the day."""
+        """Add one day, with both its midnights, and tell whether the values change within it."""
         changes = _changes(values)
         self.changes += changes
         self.at_midnight += np.nansum(np.abs(values[0]))
@@ -95,7 +95,7 @@ class _Evidence:
         return bool(changes[:, 1:].any())
 
     def falls_twice_in_a_row(self) -> bool:
-        """Which no running total of one sign does."""
+        """Tell whether the values fall in two successive steps, which a running total of one sign never does."""
         return not self.is_signed and 1 in np.diff(self._steps()[1])
 
     def pattern(self) -> str:
@@ -115,5 +115,5 @@ class _Evidence:
         return SINCE_OTHER_HOURS if len(restarts) else SINCE_START
 
     def _steps(self) -> list[np.ndarray]:
-        """Those at which the values rise, and fall, by more than the noise of packing."""
+        """Return the steps at which the values rise, and those at which they fall, by more than packing noise."""
         return [np.flatnonzero(change > 0.1 * self.changes[0].mean()) for change in self.changes]

@@ -18,15 +18,15 @@ class StationNetwork(NamedTuple):
 
 
 def unite(layouts: dict[str, list[Layout]]) -> StationNetwork | None:
-    """None unless the files are at stations, and differ in them.
+    """Merge the files' stations into one network. Return None for grids, or if all files have the same stations.
 
     Stations are told apart by their ids, and by their positions where a file has no ids or merely numbers its rows.
     """
-    every = sorted((one for group in layouts.values() for one in group), key=lambda one: -one.seconds.max())
-    if not all(one.places.is_stations for one in every) or all(every[0].places.equals(one.places) for one in every):
+    every = sorted((file for group in layouts.values() for file in group), key=lambda file: -file.seconds.max())
+    if not all(file.places.is_stations for file in every) or all(every[0].places.equals(file.places) for file in every):
         return None
-    spellings = _spellings([one.places for one in every])
-    names = [name for name in every[0].places.labels if all(name in one.places.labels for one in every)]
+    spellings = _spellings([file.places for file in every])
+    names = [name for name in every[0].places.labels if all(name in file.places.labels for file in every)]
     known: dict[object, tuple[Layout, int]] = {}  # the latest file has the say on a position
     for layout in every:
         for row, key in enumerate(_keys(layout.places, spellings)):
@@ -50,7 +50,7 @@ def unite(layouts: dict[str, list[Layout]]) -> StationNetwork | None:
 
 
 def _spellings(files: list[Places]) -> dict[str, str]:
-    """From each id to its station's usual one. It is empty unless all files have ids."""
+    """Map each station id to its usual spelling. The map is empty unless all files have ids."""
     listed = [_ids(stations) or [] for stations in files]
     if not all(listed):
         return {}

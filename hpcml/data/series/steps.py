@@ -19,7 +19,7 @@ class File(NamedTuple):
 
 
 class Steps:
-    """A day's slots begin at `day * steps_a_day`."""
+    """A variable's time steps across files. Each has a number, its slot; a day's begin at `day * steps_a_day`."""
 
     def __init__(self, name: str, files: list[File], shape: tuple[int, ...], steps_a_day: int) -> None:
         self.name, self.files, self.shape, self.steps_a_day = name, files, shape, steps_a_day
@@ -28,7 +28,10 @@ class Steps:
         self.days = np.unique(np.concatenate([file.slots for file in files]) // steps_a_day)
 
     def read(self, slots: np.ndarray, as_stored: bool, checked: tuple[float, float] | None = None) -> np.ndarray:
-        """Rising slots x space. Impossible values are refused if they lie within `checked` once they are converted."""
+        """Read sorted slots as slots x space.
+
+        Impossible values are refused if, converted, they lie within `checked`.
+        """
         merged, seen = None, np.zeros(len(slots), dtype=bool)
         near = np.flatnonzero((self._reach[0] <= slots[-1]) & (slots[0] <= self._reach[1]))
         for file in (self.files[number] for number in near):
@@ -111,7 +114,7 @@ class Steps:
 
 
 def step_of(times: np.ndarray) -> int:
-    """Of rising times. Daily stamps may change their hour, as from noon to midnight."""
+    """Return the time step of sorted times. Daily stamps may change their hour, as from noon to midnight."""
     gaps = np.diff(times)
     is_daily = len(gaps) > 2 and np.mean(gaps == DAY) > 0.5 and not (gaps[1:] + gaps[:-1] <= DAY).any()
     return DAY if is_daily else int(gaps.min())

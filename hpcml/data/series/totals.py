@@ -11,7 +11,7 @@ from hpcml.errors import InputError
 
 
 def seconds_covered(layout: Layout, step: int) -> int:
-    """By each value of a total that does not run on."""
+    """Return the seconds that each value of a total covers. It does not apply to running totals."""
     name, attributes = layout.name, layout.attributes
     if names.STATED_TOTALS in attributes:
         return step
@@ -28,7 +28,7 @@ def seconds_covered(layout: Layout, step: int) -> int:
 
 
 def check_other(name: str, layout: Layout, step: int) -> None:
-    """For a variable that is no total, and has no `statistic`."""
+    """Refuse a variable that is not a known total and has no `statistic`, if its daily value could be wrong."""
     if step < DAY and kinds.is_unclear_depth(layout.name, layout.attributes):
         raise InputError(
             f"'{name}' is in {layout.units}, and may be a total for each step. If it is rain, set "
@@ -84,7 +84,7 @@ def check_cover(name: str, layout: Layout, step: int, statistic: str | None) -> 
 
 
 def pattern(name: str, steps: Steps, midnight: int | None, trace: float) -> str:
-    """Whether the totals are of a step or run on. `midnight` is a slot that begins at 00 UTC, if any does."""
+    """Tell whether totals cover one step each or keep accumulating. `midnight` is a slot that begins at 00 UTC."""
     layouts = [file.layout for file in steps.files]
     first = layouts[0]
     if names.RUNNING_SINCE in first.attributes:

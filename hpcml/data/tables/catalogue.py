@@ -15,7 +15,7 @@ _UNRATED = -9  # among ratings from 0 to 9, as those of the Storm Prediction Cen
 
 
 class Catalogue:
-    """`period` is the one in use, in which years of two digits are placed."""
+    """A table with a row for each event. Years of two digits are placed in the century that fits `period`."""
 
     def __init__(self, path: Path, time_column: str, period: Period | None = None) -> None:
         self.path, self._period = path, period
@@ -57,7 +57,7 @@ class Catalogue:
         return (middle - day_start * HOUR * ~is_bare).to_numpy(np.int64)
 
     def positions(self, latitude: str, longitude: str) -> tuple[np.ndarray, np.ndarray]:
-        """In degrees north and east; NaN for an empty cell."""
+        """Return each row's latitude and longitude in degrees north and east, with NaN for an empty cell."""
         advice = "target.position names the latitude, then the longitude."
         lat, lon = (
             numerals.degrees(self._table.column(name), self.path, name, axis, advice)

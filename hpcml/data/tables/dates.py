@@ -34,7 +34,7 @@ _TIME_OF_DAY = r"(?i)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m|z|utc)?(?:[-+]\d\
 _CLOCK_DIGITS = r"(?i)^(\d{1,4})(?:\.0)?\s*(?:z|utc)?$"
 _DATE_AND_DIGITS = r"^(\S*\d\s+)(\d{1,4})$"
 _NO_CLOCK = (*numerals.MISSING, "-9", "-99", "-999", "-9999", "9999", "99:99")
-_FEWEST_HOURS = 4  # so many different numbers up to 24 are not all minutes after midnight
+_FEWEST_HOURS = 4  # with this many different numbers, all up to 24, a column holds hours and not minutes
 
 Fields = dict[str, str]
 
@@ -82,7 +82,7 @@ def are_clocks(text: pd.Series) -> bool:
 
 
 def with_clocks(days: TableTimes, text: pd.Series, name: str, where: str) -> TableTimes:
-    """Bare dates at the times of another column, such as 14:45, 1445, or 905 and 30 without their zeros."""
+    """Add to bare dates the times of another column, such as 14:45, 1445, or 905 and 30 without their zeros."""
     text = text.mask(text.str.casefold().isin(_NO_CLOCK), "")
     cells = text.drop_duplicates()
     digits = cells.str.extract(_CLOCK_DIGITS)[0].dropna()
@@ -105,14 +105,14 @@ def with_clocks(days: TableTimes, text: pd.Series, name: str, where: str) -> Tab
 
 
 def _midnights(found: pd.DataFrame) -> pd.Series:
-    """In seconds since 1970; NaN for a day that its month lacks."""
+    """Return each date's midnight in seconds since 1970, or NaN for a day that its month lacks."""
     months = (12 * (found.year - 1970) + found.month - 1).fillna(0).to_numpy(int)
     first, following = ((months + n).astype("datetime64[M]").astype("datetime64[D]").astype(int) for n in (0, 1))
     return ((first + found.day - 1) * DAY).where((found.day <= following - first) & (found.year > 0))
 
 
 def _with_leading_zeros(cells: pd.Series) -> pd.Series:
-    """Beside a time such as 1445, both 130 and 15 have lost their zeros."""
+    """Restore lost zeros in times: in a column that has 1445, 130 means 01:30 and 15 means 00:15."""
     parts = cells.str.extract(_DATE_AND_DIGITS)
     return (parts[0] + parts[1].str.zfill(4)).fillna(cells) if (parts[1].str.len() > 2).any() else cells
 
@@ -154,7 +154,7 @@ def _fields(cell: str) -> Fields:
 
 
 def _is_day_first(fields: dict[str, Fields], text: pd.Series, where: str) -> bool:
-    """For dates with the year last, from those that can be read only one way. Dots put the day first."""
+    """Tell whether the day precedes the month, from the dates that can be read only one way. Dots mean that it does."""
     pairs = {cell: (int(found["first"]), int(found["middle"])) for cell, found in fields.items() if "first" in found}
     day_first = any(first > 12 or fields[cell]["mark"] == "." for cell, (first, _) in pairs.items())
     month_first = any(middle > 12 for _, middle in pairs.values())
@@ -169,7 +169,7 @@ def _is_day_first(fields: dict[str, Fields], text: pd.Series, where: str) -> boo
 
 
 def _check_year_is_last(fields: dict[str, Fields], cells: pd.Series, found: pd.DataFrame, where: str) -> None:
-    """28.07.14 may also be 14 July 2028, unless some date cannot begin with a year, or the days follow each other."""
+    """Refuse dates such as 28.07.14, which may be 14 July 2028, unless other dates or their sequence settle it."""
     short = {cell: parts for cell, parts in fields.items() if "first" in parts and len(parts["year"]) == 2}
     is_shown = any(
         len(parts["first"]) == 1 or int(parts["middle"]) > 12 or not 1 <= int(parts["year"]) <= 31
@@ -192,7 +192,7 @@ def _either_format(fields: Fields, *orders: tuple[str, ...]) -> str:
 
 
 def _in_full(years: pd.Series, period: Period | None, where: str) -> pd.Series:
-    """Within the hundred years up to now, which are moved as far as it takes to hold the period."""
+    """Expand two-digit years into the hundred years up to now, shifted as far as needed to hold the period."""
     last = datetime.now().year
     if period:
         begin, end = min(int(pair[0][:4]) for pair in period), max(int(pair[1][:4]) for pair in period)

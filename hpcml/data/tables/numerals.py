@@ -28,7 +28,7 @@ def first(text: pd.Series, is_chosen: pd.Series) -> tuple[int, str]:
 
 
 def numbers(text: pd.Series, path: Path, name: str, marks_elsewhere: Callable[[], set[str]]) -> pd.Series:
-    """NaN for an empty cell. `marks_elsewhere` gives the decimal marks for a column that can be read both ways."""
+    """Parse numbers, with NaN for empty cells. `marks_elsewhere` settles an ambiguous decimal point or comma."""
     cells = text.drop_duplicates()
     plain = cells.str.normalize("NFKC").str.replace("\u2212", "-")
     plain = plain.str.replace("(?<=\\d)[ '\u2019](?=\\d{3})", "", regex=True)
@@ -51,7 +51,7 @@ def numbers(text: pd.Series, path: Path, name: str, marks_elsewhere: Callable[[]
 
 
 def decimal_marks(column: pd.Series) -> set[str]:
-    """The marks that some number shows to be decimal: by their place, or since the other one is repeated."""
+    """Return the marks (point, comma) that some number shows to be decimal, by their place or by repeats."""
     found = column[column.str.fullmatch(r"[-+]?[\d.,]*\d[.,]?(?:[eE][-+]?\d+)?")]
     marks = set()
     for mark, other in ((".", ","), (",", ".")):
@@ -62,7 +62,7 @@ def decimal_marks(column: pd.Series) -> set[str]:
 
 
 def without_marks(values: pd.Series) -> pd.Series:
-    """For a quantity that is not known. A number made of nines is a gap if it stands far from all others."""
+    """Set codes such as 999.9 to NaN if they lie far from all other values. It serves unrecognised quantities."""
     marks = [value for value in values.dropna().unique() if re.fullmatch(_NINES, str(value))]
     rest = values[~values.isin(marks)].dropna()
     return values.mask(values.isin([mark for mark in marks if not (rest / mark > 0.5).any()]))

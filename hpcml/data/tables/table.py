@@ -40,7 +40,10 @@ class Table:
 
     @classmethod
     def parse(cls, path: Path, text: str, header: Header) -> "Table":
-        """A header in line 0 is one that the file lacks."""
+        """Parse the text below `header`.
+
+        If its line is 0, the file has no header and the given cells name the columns.
+        """
         above = max(header.line - 1, 0)
         body = io.StringIO(text.split("\n", above)[-1])
         reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
@@ -77,7 +80,7 @@ class Table:
         return self.cells[matches[0]]
 
     def numbers(self, text: pd.Series, name: str) -> pd.Series:
-        """From cells of the column `name`, with NaN for empty ones."""
+        """Parse cells of the column `name` as numbers, with NaN for empty ones."""
         # With commas between the cells, a point marks decimals unless its own column shows otherwise.
         is_plain = self.delimiter == "," and not text.drop_duplicates().str.contains(",").any()
         return numerals.numbers(text, self.path, name, lambda: {"."} if is_plain else self._decimal_marks)
@@ -105,7 +108,7 @@ def read_text(path: Path, most_bytes: int = -1) -> str:
 
 
 def find_header(text: str, choose: Callable[[list[str]], str | None]) -> Header:
-    """The line with the most cells, of those among which `choose` finds its column; or else of all."""
+    """Find the header: the line with the most cells, preferring lines in which `choose` finds its column."""
     candidates = []
     for number, line in enumerate(text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER], start=1):
         for delimiter in [mark for mark in _DELIMITERS if mark in line] or _DELIMITERS[:1]:
@@ -123,7 +126,7 @@ def with_role(headers: list[str], keys: Mapping[str, tuple[str, ...]], role: str
 
 
 def folded(text: str) -> str:
-    """macOS stores an umlaut as two characters."""
+    """Normalise letter case and Unicode for comparing, since macOS stores an umlaut as two characters."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
@@ -132,7 +135,7 @@ def key(header: str) -> str:
 
 
 def _is_units(row: list[str], key_column: int) -> bool:
-    """Units such as '0.1 mm' have digits, so a row also counts if it has no date and no bare number."""
+    """Tell whether a row holds units. Those such as '0.1 mm' have digits, but are no date and no bare number."""
     if not any(re.search(r"^[-+]?\.?\d|\d\d", cell) for cell in row):
         return True
     has_key = any(re.search(r"\d", cell) for cell in row[key_column : key_column + 1])

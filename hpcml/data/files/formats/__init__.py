@@ -43,12 +43,15 @@ def _is_table(path: Path) -> bool:
 
 
 class _Kept(threading.local):
-    """The files that stay open, the last used last, each with the bytes that its variables may have cached."""
+    """The open files, most recently used last, each with the bytes that its variables may have cached."""
 
     files: dict[Path, tuple[ExitStack, list[xr.Dataset], dict[str, int]]] | None = None
 
     def parts(self, path: Path, reading: str) -> list[xr.Dataset]:
-        """The variable that is being read keeps its chunks, since its other levels and days tend to follow."""
+        """Open a file or reuse it.
+
+        The variable being read keeps its cached chunks, since more of it tends to follow.
+        """
         files = self.files
         assert files is not None
         if path not in files:
@@ -91,7 +94,7 @@ def keeping_open() -> Iterator[None]:
 
 @contextmanager
 def open_parts(path: Path, reading: str = "") -> Iterator[list[xr.Dataset]]:
-    """`reading` names the variable whose values are wanted."""
+    """Open a file as one or more datasets. `reading` names the variable whose values are wanted."""
     try:
         if _kept.files is None:
             with ExitStack() as stack:
@@ -139,7 +142,7 @@ def _open_archive(path: Path, stack: ExitStack) -> list[xr.Dataset]:
 
 @functools.lru_cache(maxsize=4096)
 def _parsed(kind: str, path: Path, *stamps: tuple[int, ...]) -> list[xr.Dataset]:
-    """These formats have to be read through to be opened, and hold no file open afterwards."""
+    """Read and cache a GRIB file or a table. Opening these means reading them through, and leaves no file open."""
     return [_tidied(part) for part in (grib.parts(path) if kind == "GRIB" else [tables.read(path)])]
 
 

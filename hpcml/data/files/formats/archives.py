@@ -36,7 +36,7 @@ class Unpacked:
 
 
 def stamp(path: Path) -> tuple[int, ...]:
-    """It tells a file from an earlier one of the same name."""
+    """Return the size and times that tell a file from an earlier one of the same name."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

@@ -43,7 +43,7 @@ def open_zarr(path: Path) -> xr.Dataset:
 
 
 def cached_bytes(dataset: xr.Dataset, name: str) -> int:
-    """The most that is kept of a variable while its file is open."""
+    """Return the most bytes of a variable that stay cached while its file is open."""
     variable = dataset.variables.get(name)
     if variable is None or not (chunk := variable.encoding.get("chunksizes")):
         return 0
@@ -67,7 +67,7 @@ class _Screened(xr.backends.AbstractDataStore):
 
 
 def _checked(path: Path, store: Any, default_fills: dict[str, float]) -> xr.Dataset:
-    """Opening reads all axes and texts, and reading one value unpacks its whole chunk."""
+    """Open a store within the size limits. Opening reads all axes and texts, and any read unpacks a whole chunk."""
     variables = store.get_variables()
     for name, variable in variables.items():
         where = f"{path}: '{name}'"

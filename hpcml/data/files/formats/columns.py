@@ -42,7 +42,7 @@ class Columns:
         return xr.Variable("row", values, about | {"units": stated or _spelled(about.get("units", self._for_all))})
 
     def _without_units(self, text: pd.Series, header: str, stated: str) -> tuple[pd.Series, str]:
-        """Cells may repeat the column's units, or else all give the same ones."""
+        """Strip units from cells such as '3 mm', and return them. They must agree with each other and the column."""
         cells = text.drop_duplicates()
         parts = cells.str.extract(_NUMBER_AND_UNITS)
         if not (has_units := parts[1].notna()).any():
@@ -66,14 +66,14 @@ def joined(path: Path, variables: dict[str, xr.Variable]) -> xr.Variable:
     """The columns of several stations, one after the other."""
     stated = {variable.attrs["units"]: header for header, variable in variables.items() if variable.attrs["units"]}
     if len(stated) > 1:
-        (one, first), (other, second), *_ = stated.items()
-        raise InputError(f"{path}: '{first}' is in '{one}' and '{second}' in '{other}'. Convert one of them.")
+        (unit, first), (other, second), *_ = stated.items()
+        raise InputError(f"{path}: '{first}' is in '{unit}' and '{second}' in '{other}'. Convert one of them.")
     values = np.concatenate([variable.values for variable in variables.values()])
     return xr.Variable("row", values, {"units": next(iter(stated), "")})
 
 
 def _spelled(text: str) -> str:
-    """Headers come in any letter case, and a units library would take 'Mm' for megametres."""
+    """Normalise a unit from a header. Those come in any letter case, and 'Mm' would be read as megametres."""
     text = re.sub("[\u00ba\u02da\ufffd]+", "\u00b0", " ".join(text.split()))  # other signs for degrees
     scale, unit = _SCALE.fullmatch(text.removeprefix("in ")).groups("")  # type: ignore[union-attr]
     if re.fullmatch(r"(?i)(deg\w*\.?|\u00b0)?[ _]*c(elsius)?", unit):

@@ -20,11 +20,11 @@ _TELLING_KEYS = ("typeOfLevel", "level", "number", "dataType", "stepType")
 class _Field(NamedTuple):
     parameter: int
     valid: int  # seconds since 1970
-    which: tuple  # of those that share these two
+    which: tuple  # level, member and so on, which tell apart fields of one parameter and time
 
 
 def parts(path: Path) -> list[xr.Dataset]:
-    """Along the time for which each field is valid, since ERA5's totals come as steps of two forecasts a day."""
+    """Open a GRIB file along the valid time, since ERA5's totals come as steps of two forecasts a day."""
     try:
         import cfgrib
     except (ImportError, RuntimeError):
@@ -79,7 +79,7 @@ def _seconds(date: int, time: int) -> int:
 
 
 def _add_leads(part: xr.Dataset, leads: dict[_Field, set[float]]) -> None:
-    """As the coordinate `step`, so that one can be selected."""
+    """Add the forecast steps as the coordinate `step`, so that one can be selected."""
     parameters = {variable.attrs.get("GRIB_paramId") for variable in part.data_vars.values()}
     pairs = {(field.valid, min(hours)) for field, hours in leads.items() if field.parameter in parameters}
     if "valid_time" in part.dims and "step" not in part.variables and len(by_time := dict(pairs)) == len(pairs):

@@ -36,7 +36,7 @@ class Store(xr.backends.NetCDF4DataStore):
 
 
 class _Chunks(xr.backends.BackendArray):
-    """Reads boxes. Any other selection, filter or state of the file is left to the `usual` variable."""
+    """Reads contiguous boxes. Any other selection, filter or state of the file is left to the `usual` variable."""
 
     def __init__(self, name: str, usual: xr.Variable) -> None:
         self.name, self.usual, self.shape, self.dtype = name, usual, usual.shape, usual.dtype
@@ -47,21 +47,21 @@ class _Chunks(xr.backends.BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        if any(isinstance(own, np.ndarray) for own in key):
+        if any(isinstance(index, np.ndarray) for index in key):
             return self.usual[key].values
-        chosen = [range(size)[own] for own, size in zip(key, self.shape, strict=True)]
-        box = [own if isinstance(own, range) else range(own, own + 1) for own in chosen]
-        if any(own.step != 1 or not own for own in box):
+        chosen = [range(size)[index] for index, size in zip(key, self.shape, strict=True)]
+        box = [at if isinstance(at, range) else range(at, at + 1) for at in chosen]
+        if any(run.step != 1 or not run for run in box):
             return self.usual[key].values
         result = np.empty(list(map(len, box)), self.dtype)
-        starts = [range(own.start // size * size, own.stop, size) for own, size in zip(box, self._chunk, strict=True)]
+        starts = [range(run.start // size * size, run.stop, size) for run, size in zip(box, self._chunk, strict=True)]
         for corner in itertools.product(*starts):
             if (chunk := self._unpacked(corner)) is None:
                 return self.usual[key].values
-            first = np.array([own.start for own in box])
+            first = np.array([run.start for run in box])
             low, high = np.maximum(first, corner), np.minimum(first + result.shape, np.add(corner, self._chunk))
             result[tuple(map(slice, low - first, high - first))] = chunk[tuple(map(slice, low - corner, high - corner))]
-        return result.reshape([len(own) for own in chosen if isinstance(own, range)])
+        return result.reshape([len(run) for run in chosen if isinstance(run, range)])
 
     def _unpacked(self, corner: tuple[int, ...]) -> np.ndarray | None:
         if corner in self._cache:

@@ -1,4 +1,4 @@
-"""What the tables of GHCN-Daily, ECA&D, GSOD and the German Weather Service leave to their documentation."""
+"""The units and quality flags of GHCN-Daily, ECA&D, GSOD and German Weather Service tables, from their manuals."""
 
 import html
 import re
@@ -35,7 +35,7 @@ _DWD_UNITS = {
 
 
 class Publisher:
-    """This one stands for any other source. Its table may still have the flags of GHCN-Daily."""
+    """The rules for a table of unknown origin, which may still have the quality flags of GHCN-Daily."""
 
     def __init__(self, table: Table, units: dict[str, str] | None = None) -> None:
         self.table = table
@@ -45,7 +45,7 @@ class Publisher:
         return {"units": self._units[name]} if name in self._units else {}
 
     def screened(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Without the values that the publisher marks as missing or as having failed its checks."""
+        """Set to NaN the values that the publisher marks as missing or as having failed its checks."""
         failed = self._flags(f"{name}_ATTRIBUTES", "[A-Z]?,[A-Z],.*") | self._flags("Q_FLAG", "[A-Z]")
         return np.where(failed, np.nan, values)
 
@@ -85,7 +85,7 @@ class _Dwd(Publisher):
 
 
 def of(table: Table, top: str) -> Publisher:
-    """`top` is the beginning of the file's text."""
+    """Recognise a table's publisher from its header and from `top`, the beginning of the file's text."""
     headers = set(table.header)
     if "FRSHTT" in headers:
         return _Gsod(table, _GSOD_UNITS)
@@ -99,7 +99,7 @@ def of(table: Table, top: str) -> Publisher:
 
 
 def ghcn_series(path: Path, text: str) -> Table | None:
-    """The forms that have no header: a row for each day and element, or in .dly files for each month and element."""
+    """Parse GHCN-Daily's headerless files, with a row per day and element or (.dly) per month and element."""
     if re.match(rf"{_GHCN_ID},\d{{8}},\w{{4}},", text):
         return Table.parse(path, text, Header(_GHCN_COLUMNS, ",", 0, 1))
     if not re.match(rf"{_GHCN_ID}\d{{6}}\w{{4}}[ \d-]{{5}}", text):
@@ -124,5 +124,5 @@ def ghcn_stations(path: Path, text: str) -> Table | None:
 
 
 def _as_table(path: Path, header: list[str], rows: list[tuple]) -> Table:
-    """Each row begins with its line."""
+    """Build a table from rows whose first entry is their line number."""
     return Table(path, header, pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows]))

@@ -12,7 +12,7 @@ from hpcml.errors import InputError
 
 
 def unravelled(path: Path, dataset: xr.Dataset) -> xr.Dataset:
-    """CF's contiguous and indexed ragged arrays of time series. Any other dataset is returned as it is."""
+    """Rearrange CF's contiguous or indexed ragged arrays as time x station. Other datasets are returned unchanged."""
     marks = ("sample_dimension", "instance_dimension")
     link = next((v for v in dataset.variables.values() if any(mark in v.attrs for mark in marks)), None)
     if link is None:
@@ -42,9 +42,9 @@ def pivoted(
     station: np.ndarray,
     stations: dict[str, xr.Variable],
 ) -> xr.Dataset:
-    """From rows, each of which has a time and the number of its station.
+    """Rearrange rows, each with a time and the number of its station, as time x station.
 
-    A variable that cannot be read keeps its refusal until it is asked for.
+    If a variable cannot be read, its error is kept and raised only when that variable is asked for.
     """
     times, step = np.unique(time.values, return_inverse=True)
     shape = len(times), max([station.max(initial=-1) + 1, *map(len, stations.values())])

@@ -29,7 +29,7 @@ _NAMES = ("stations.csv", "stations.txt", "ghcnd-stations.txt", "ghcnd-stations.
 
 
 def beside(path: Path) -> list[Path]:
-    """The list that goes with a table, if there is one."""
+    """Return the list of stations that lies beside a table, if there is one."""
     dwd = re.fullmatch(r"(?:produkt_.*|Metadaten_Geographie)_(\d+)\.txt", path.name)
     names = [f"Metadaten_Geographie_{dwd[1]}.txt", *_NAMES] if dwd else _NAMES
     return [found for name in names if (found := path.with_name(name)).is_file()][:1]
@@ -71,7 +71,7 @@ def of_rows(table: Table, lines: pd.Index | None = None) -> pd.DataFrame:
 
 
 def coordinates(path: Path, rows: pd.DataFrame) -> dict[str, xr.Variable]:
-    """In the order in which the stations first appear."""
+    """Return the stations' ids, positions and names, in the order in which they first appear."""
     by_id = rows.groupby("station_id", sort=False)
     moved = (by_id[["lat", "lon"]].max() - by_id[["lat", "lon"]].min()).max(axis=1)
     if (moved > places.MOST_DEGREES_MOVED).any():
@@ -82,7 +82,7 @@ def coordinates(path: Path, rows: pd.DataFrame) -> dict[str, xr.Variable]:
 
 
 class StationList:
-    """Only the rows that a table refers to are checked, since archives list many thousands."""
+    """A file of station ids and positions. Archives list thousands, so only the rows in use are checked."""
 
     def __init__(self, path: Path) -> None:
         self.path, text = path, read_text(path, limits.TABLE_BYTES)
@@ -96,7 +96,7 @@ class StationList:
                 by_key.setdefault(places.station_key(label), {}).setdefault(folded(label), []).append(line)
 
     def find(self, labels: list[str], header: str = "") -> dict[str, list[int]]:
-        """The lines of the labels that are listed, in the column that has most of them; by preference, `header`."""
+        """Return the line numbers of each listed label, from the column that has most of them; `header` wins a tie."""
         columns = sorted(self._lines, key=lambda name: key(name) != key(header))
         found = [{label: lines for label in labels if (lines := self._of(label, name))} for name in columns]
         return max(found, key=len)

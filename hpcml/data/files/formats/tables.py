@@ -41,7 +41,7 @@ Readers = dict[str, Callable[[], xr.Variable]]
 
 
 def has_series(path: Path) -> bool:
-    """An archive's folder also has descriptions and lists."""
+    """Tell a table of dated values from the descriptions and station lists that an archive also holds."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         top = file.read(_TOP)
     return path.suffix == ".dly" or ("\0" not in top and find_header(top, _date_column).key is not None)
@@ -66,7 +66,7 @@ def read(path: Path) -> xr.Dataset:
 
 
 def _with_list(table: Table, values: columns.Columns, listed: station_lists.StationList) -> xr.Dataset:
-    """The listed stations stand either in a column of the table or in its header."""
+    """Read a table whose positions are in a separate list. It names its stations in a column or in its header."""
     labels = {header: table.column(header) for header in station_lists.label_columns(table)}
     found = {header: listed.find(text.unique().tolist(), header) for header, text in labels.items()}
     best = max(labels, key=lambda header: len(found[header]) / labels[header].nunique(), default="")
@@ -84,7 +84,7 @@ def _with_list(table: Table, values: columns.Columns, listed: station_lists.Stat
 
 
 def _from_rows(table: Table, values: columns.Columns, ids: pd.Series, stations: pd.DataFrame) -> xr.Dataset:
-    """A row has a column for each variable, or else the name and the value of one."""
+    """Read a table with a row per station and time: a column for each variable, or a name and a value column."""
     number = pd.Index(stations.station_id.unique()).get_indexer(ids)
     element, value = (_named(table, role) for role in ("element", "value"))
     elements = table.column(element) if element and value else pd.Series("", table.cells.index)
@@ -114,7 +114,7 @@ def _twice(table: Table, name: str) -> xr.Variable:
 def _from_columns(
     table: Table, values: columns.Columns, listed: station_lists.StationList, lines: dict[str, list[int]]
 ) -> xr.Dataset:
-    """A column for each station. The variable has the file's name."""
+    """Read a table with a column for each station. The variable takes the file's name."""
     name = table.path.name.removesuffix(".gz").rpartition(".")[0]
     # A column of numbers may be a station that the list lacks, and must not be dropped in silence.
     others = [
@@ -145,7 +145,7 @@ def _has_numbers(text: pd.Series) -> bool:
 
 
 def _seconds(table: Table, series_of_row: np.ndarray) -> np.ndarray:
-    """In UTC. A series with one reading a day keeps the dates that it is written with."""
+    """Return each row's seconds since 1970 in UTC. A series with one reading a day keeps its written dates."""
     try:
         times = _times(table, series_of_row)
     except InputError as refusal:  # in place of a setting that only catalogues have
@@ -181,7 +181,7 @@ def _times(table: Table, series_of_row: np.ndarray) -> dates.TableTimes:
 
 
 def _date_column(headers: list[str]) -> str | None:
-    """Where the date takes three columns, that of the year."""
+    """Return the header of the date's column, or of the year's if the date takes three columns."""
     if len(headers) < 2:
         return None
     years, *rest = (with_role(headers, _ROLES, role) for role in _CALENDAR)

@@ -22,7 +22,7 @@ _MOST_MARKS = 10  # different values that a file may use for its gaps
 
 
 def default_fills(file: netCDF4.Dataset) -> dict[str, Any]:
-    """What stands where nothing was written, for each variable that declares no fill value. Bytes have none."""
+    """Return NetCDF's default fill for each variable that declares no fill value. Bytes have none."""
     return {
         name: netCDF4.default_fillvals[variable.dtype.str[1:]]
         for name, variable in file.variables.items()
@@ -34,7 +34,7 @@ def default_fills(file: netCDF4.Dataset) -> dict[str, Any]:
 
 
 def screened(path: Path, variables: Mapping[str, xr.Variable], defaults: Mapping[str, float]) -> dict[str, xr.Variable]:
-    """Coordinates stay as they are, since a mask would make floats of ids and times."""
+    """Mask invalid values in the data variables. Coordinates are skipped: a mask would make floats of ids and times."""
     references = (str(v.attrs.get(key, "")) for v in variables.values() for key in ("coordinates", "bounds"))
     coordinates = {name for names in references for name in names.split()}
     found = dict(variables)
@@ -93,7 +93,7 @@ def _stored_range(attributes: Mapping[str, Any], dtype: np.dtype) -> tuple[float
 def _integer_fill(
     attributes: Mapping[str, Any], dtype: np.dtype, default: float | None, low: float, high: float
 ) -> float | None:
-    """A number that is a gap in any case. There is none if every number of the type is valid."""
+    """Return an integer that can stand for a missing value, or None if every number of the type is valid."""
     declared = [number for key in _FILLS for number in _numbers(attributes, key) if _fits(number, dtype)]
     invalid = [end for end in (np.iinfo(dtype).min, np.iinfo(dtype).max) if not low <= end <= high]
     return next((number for number in (*declared, default, *invalid) if number is not None), None)
@@ -145,5 +145,5 @@ class _Valid(xr.backends.BackendArray):
         return self._stored[key].values.astype(self.dtype, copy=False)
 
     def _misses(self, values: np.ndarray) -> bool:
-        """Whether the range leaves nothing of values that are too varied to be marks."""
+        """Tell whether all values are out of range, although they vary too much to be missing-value codes."""
         return not ((self._low <= values) & (values <= self._high)).any() and len(np.unique(values)) > _MOST_MARKS

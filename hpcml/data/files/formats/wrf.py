@@ -20,7 +20,7 @@ _RAIN = {
 
 
 def as_cf(path: Path, dataset: xr.Dataset) -> xr.Dataset:
-    """Any other dataset is returned as it is."""
+    """Give WRF output a CF time axis and attributes. Any other dataset is returned unchanged."""
     if "Times" not in dataset.variables or dataset["Times"].dims != ("Time",):
         return dataset
     texts = dataset["Times"].values.astype(str)
