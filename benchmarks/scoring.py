@@ -40,7 +40,6 @@ class Row(NamedTuple):
     against: str
     theirs: float  # seconds
     ours: float
-    target: float
 
     @property
     def ratio(self):
@@ -85,7 +84,7 @@ def event_scores(scratch, clock):
             for score in (counts.equitable_threat_score(), counts.f1_score(), counts.recall(), brier)
         ]
 
-    return [Row("scores of events with intervals", "`scores`", *side_by_side(ours, theirs, 1e-9, clock), 2)]
+    return [Row("scores of events with intervals", "`scores`", *side_by_side(ours, theirs, 1e-9, clock))]
 
 
 def field_scores(scratch, clock):
@@ -111,7 +110,7 @@ def field_scores(scratch, clock):
             found.append([*means, continuous.correlation.pearsonr(*pair, reduce_dims="day").mean("point")])
         return [bootstrap.summary(np.concatenate(pieces), day_blocks.max() + 1) for pieces in zip(*found, strict=True)]
 
-    return [Row("scores of fields with intervals", "`scores`", *side_by_side(ours, theirs, 1e-4, clock, 1), 2)]
+    return [Row("scores of fields with intervals", "`scores`", *side_by_side(ours, theirs, 1e-4, clock, 1))]
 
 
 def plain_prediction(run, name, build, files):
@@ -145,7 +144,7 @@ def prediction(scratch, clock):
             1e-4,
             clock,
         )
-        rows.append(Row(f"`{name}`, {MEMBERS} members, predicts {years} summers", "a plain PyTorch loop", *seconds, 2))
+        rows.append(Row(f"`{name}`, {MEMBERS} members, predicts {years} summers", "a plain PyTorch loop", *seconds))
     return rows
 
 
@@ -189,7 +188,7 @@ def shallow(scratch, clock):
         subprocess.run([sys.executable, "-c", FORESTS, scratch], check=True)
         return np.load(scratch / "test.npy")
 
-    return [Row(f"{MEMBERS} random forests", "scikit-learn", *side_by_side(ours, theirs, 1e-9, clock, 1), 1)]
+    return [Row(f"{MEMBERS} random forests", "scikit-learn", *side_by_side(ours, theirs, 1e-9, clock, 1))]
 
 
 PARTS = {"events": event_scores, "fields": field_scores, "prediction": prediction, "shallow": shallow}
@@ -215,10 +214,10 @@ def main():
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     cells = [
-        [row.what, row.against, f"{row.theirs:.3g}", f"{row.ours:.3g}", f"{row.ratio:.2f}x", f"{row.target}x"]
+        [row.what, row.against, f"{row.theirs:.3g}", f"{row.ours:.3g}", f"{row.ratio:.2f}x"]
         for row in measure(arguments.parts, cpu_time if arguments.cpu_time else time.perf_counter)
     ]
-    print(table([["what", "against", "its seconds", "hpcml's", "ratio", "target"], *cells]))
+    print(table([["what", "against", "its seconds", "hpcml's", "ratio"], *cells]))
 
 
 if __name__ == "__main__":

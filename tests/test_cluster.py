@@ -195,17 +195,17 @@ def test_training_refuses_a_rank_that_sees_none_of_the_others(small, tmp_path, m
     assert "2 ranks were launched, but this one sees 1" in command("train", small, cwd=tmp_path, status=2).stderr
 
 
-@pytest.mark.parametrize(("cuda", "error", "cards"), [("12.6", 0, 2), ("12.6", 100, 0), (None, 0, 0)])
-def test_a_pool_counts_cards_by_the_driver_and_the_build(monkeypatch, cuda, error, cards):
-    driver = SimpleNamespace(cuInit=lambda _: error, cuDeviceGetCount=lambda count: setattr(count._obj, "value", 2))
+@pytest.mark.parametrize(("cuda", "error", "count"), [("12.6", 0, 2), ("12.6", 100, 0), (None, 0, 0)])
+def test_a_pool_counts_cards_by_the_driver_and_the_build(monkeypatch, cuda, error, count):
+    driver = SimpleNamespace(cuInit=lambda _: error, cuDeviceGetCount=lambda found: setattr(found._obj, "value", 2))
     read = cards.runpy.run_path
     assert "cuda" in read(str(Path(importlib.util.find_spec("torch").origin).with_name("version.py")))
     monkeypatch.setattr(cards, "_driver", lambda: driver)
     monkeypatch.setattr(cards.runpy, "run_path", lambda path: read(path) | {"cuda": cuda})
-    assert cards.count_cards() == cards
+    assert cards.count_cards() == count
     monkeypatch.setenv("SLURM_JOB_GPUS", "0,1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    with nullcontext() if cards else pytest.raises(InputError, match=r"this job has GPUs, but torch .* sees none"):
+    with nullcontext() if count else pytest.raises(InputError, match=r"this job has GPUs, but torch .* sees none"):
         cards.count_cards()
 
 
@@ -216,10 +216,10 @@ def test_the_driver_and_torch_count_the_same_cards():
 
 def test_a_workers_refusal_of_its_card_is_the_runs(small, own_run, tmp_path, monkeypatch):
     refusing = "def refuse(): raise hpcml.InputError('no kernels for this GPU')\ncards.count_gpus = refuse"
-    (tmp_path / "sitecustomize.py").write_text(f"import hpcml\nfrom hpcml.pipeline import placement\n{refusing}")
+    (tmp_path / "sitecustomize.py").write_text(f"import hpcml\nfrom hpcml.training import cards\n{refusing}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(placement, "count_cards", lambda: 1)
-    (own_run / "members/lenet/0/provenance.json").unlink()
+    (own_run / "members/lenet/0/weights.safetensors").unlink()
     with pytest.raises(InputError, match=r"^no kernels for this GPU$"):
         hpcml.run(small, own_run, stages=["train"])
     assert not (own_run / "members/lenet/0/failure.json").exists()

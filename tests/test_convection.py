@@ -6,6 +6,7 @@ from metpy.units import units
 from hpcml import InputError
 from hpcml.data.predictors.indices import UNITS, Indices
 from hpcml.data.quantities.units import conversion
+from hpcml.data.shards.manifest import Channel
 from hpcml.physics import convection
 
 LEVELS = np.arange(1000, 99, -25.0)

@@ -1,5 +1,6 @@
 """A damaged file never counts as done, and running again makes just that file anew."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, TREES, assert_same_arrays, command, damage, files_below, sets, times_below, weights
+from helpers import ROOT, TREES, assert_same_arrays, command, damage, edit_json, files_below, sets, times_below, weights
 
 import hpcml
 from hpcml import Experiment, InputError
@@ -38,6 +39,27 @@ def test_damaged_weights_are_refused_and_only_their_member_trains_again(small, t
     assert hpcml.run(experiment, trees).status().is_finished
     assert_same_arrays(weights(trees, "tree/1"), expected)
     assert {name[:6] for name in changed_files(before, times_below(trees / "members"))} == {"tree/1"}
+
+
+def test_weights_are_checked_without_the_ledger_and_a_changed_recipe_is_restored(small, trees):
+    experiment = Experiment.load(small, TREES)
+    edit_json(trees / "members/tree/0/recipe.json", {"seed": 7})
+    damage(trees / "members/tree/1/checksums.json", "emptied")
+    damage(trees / "members/tree/1/weights.safetensors", "zeroed")
+    before = times_below(trees / "members/tree/0")["weights.safetensors"]
+    assert list(hpcml.open_run(trees).status().failures) == ["tree/1"]
+    assert hpcml.run(experiment, trees).status().is_finished
+    assert times_below(trees / "members/tree/0")["weights.safetensors"] == before
+    assert json.loads((trees / "members/tree/0/recipe.json").read_text())["seed"] == 0
+
+
+def test_a_link_to_a_purged_folder_is_named(small, trees, tmp_path):
+    shutil.rmtree(trees / "shards")
+    (trees / "shards").symlink_to(tmp_path / "scratch")
+    with pytest.raises(InputError, match="scratch, which is gone"):
+        hpcml.run(Experiment.load(small, TREES), trees)
+    (trees / "shards").unlink()
+    assert hpcml.run(Experiment.load(small, TREES), trees).status().is_finished
 
 
 def test_damaged_predictions_are_made_from_the_weights_bit_for_bit(small, own_run):

@@ -1,4 +1,4 @@
-"""What the layout of the code promises: a new model is one file and its rows, and torch's internals can be left alone."""
+"""What the layout promises: a new model is one file and its rows, and torch's internals can be left alone."""
 
 import shutil
 import sys

@@ -65,6 +65,26 @@ def warm(path):
         file["tcw"][100:200] = file["tcw"][100:200] + 5
 
 
+def test_a_period_with_the_same_days_of_the_season_is_the_same(data, begun):
+    before = training_times(begun)
+    hpcml.run(load(data, split__train=["2001-05", "2002-08"]), begun)
+    assert training_times(begun) == before
+
+
+def test_a_purge_is_named_where_new_shards_would_lose_training_days(data, begun):
+    (data / "synthetic_era5_2001.nc").unlink()
+    with pytest.raises(InputError, match=r"now lack \d+ of the training samples. If files were deleted, restore"):
+        hpcml.run(load(data, split__test=["2003-06", "2003-08"]), begun)
+
+
+def test_whole_shards_outlast_their_predictors_though_the_catalogue_grows(data, begun):
+    for path in data.glob("synthetic_era5_*.nc"):
+        path.unlink()
+    text = (catalogue := data / "synthetic_events.csv").read_text()
+    catalogue.write_text(text + text.splitlines()[-1].replace("2003", "2009") + "\n")
+    assert not hpcml.run(load(data, train__members=3), begun).failures
+
+
 @given(st.integers(1, 9), st.integers(0, 9), st.integers(0, 2))
 def test_a_digest_ignores_how_samples_are_cut_and_sees_one_value(cut, sample, variable):
     x, seeds = np.random.default_rng(0).random((10, 3, 2, 2), "f4"), digests.seeds_of(np.arange(10), {})

@@ -109,9 +109,8 @@ class Finder:
         if not self._adopted or _normal(self._adopted.inputs) != _normal(self.experiment.inputs):
             return False
         manifest, is_lacking = self.shards.manifest, False
-        for name, patterns in self.experiment.inputs.items():
-            if not all(self._remaining([pattern]).paths for pattern in patterns):
-                return True
+        if not all(self._remaining([pattern]).paths for group in self.experiment.inputs.values() for pattern in group):
+            return True
         for name, patterns in self.experiment.inputs.items():
             remaining = self._remaining(patterns)
             if remaining.is_part_of(manifest.files.get(name, ())):

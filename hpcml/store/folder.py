@@ -128,9 +128,7 @@ class RunFolder:
             raise InputError(f"{self.path} is a file. Choose another run folder with --out.")
         for link in (self.path / name for name in _OWN_NAMES):
             if link.is_symlink() and not fresh.exists(link):
-                raise InputError(
-                    f"{link} is a link to {link.readlink()}, which is gone. Remove the link, or make that anew."
-                )
+                raise InputError(f"{link} is a link to {link.readlink()}, which is gone. Remove it, or restore that.")
         # Listed before the stamp is read, since a worker that starts the run writes the stamp first.
         paths = (self.path / name for name in (*_OWN_NAMES, self.stamp.name, self.digests.name, self.adoption.name))
         present = [path for path in paths if fresh.exists(path) and not (path.name == "shards" and path.is_symlink())]
