@@ -269,3 +269,38 @@ def test_a_row_for_each_variable_with_its_units(folder):
     assert written(path, "pr") == ([1, 2], "mm")
     with pytest.raises(InputError, match="'t' is in both 'K' and 'degC'"):
         daily(path, "t")
+
+
+@pytest.mark.parametrize(
+    ("header", "spell"),
+    [
+        ("code", lambda station, day: day % 2),
+        ("code", lambda station, day: 0),
+        ("id", lambda station, day: 3 * station + day),
+        ("id", lambda station, day: day),
+        ("parameter,value", lambda station, day: f"{'ab'[day % 2]},3"),
+        ("Q_FLAG", lambda station, day: "V"),
+        ("minutes", lambda station, day: day),
+    ],
+)
+def test_columns_that_nobody_asked_for_change_nothing(folder, header, spell):
+    lines = [
+        f"2001-06-0{day},{name},{50 + station},7,{day + station},{spell(station, day)}"
+        for station, name in enumerate("AB")
+        for day in (1, 2, 3)
+    ]
+    found = daily(folder("a.csv", f"date,name,lat,lon,pr [mm],{header}", *lines), "pr")
+    assert (ids(found), found.read(JUNE).T.tolist()) == (["A", "B"], [[1, 2, 3], [2, 3, 4]])
+
+
+@pytest.mark.parametrize("header", ["id", "code"])
+def test_a_true_id_tells_apart_stations_of_one_name(folder, header):
+    lines = [*rows(1, 2, 3, station="7,Town,50,7"), *rows(4, 5, 6, station="8,Town,51,7")]
+    assert ids(daily(folder("a.csv", f"date,{header},name,lat,lon,t", *lines), "t")) == ["7", "8"]
+
+
+def test_minutes_and_two_digit_years_in_columns(folder):
+    times = pd.date_range("2001-06-01", periods=144, freq="30min")
+    lines = [f"{time:%y,%m,%d,%H,%M},50,7,{time.day + time.minute}" for time in times]
+    path = folder("a.csv", "yr,mo,dy,hour,minute,lat,lon,t [degC]", *lines)
+    assert daily(path, "t").read(JUNE).ravel().tolist() == [16, 17, 18]

@@ -55,6 +55,10 @@ def with_bounds(data, starts):
         ("Band1", "mm", "Quality-controlled rainfall", True),
         ("RS", "mm", "Daily precipitation height", True),
         ("pr", "mm", "Bias-corrected precipitation", True),
+        ("ppt", "mm", "Daily precipitation; days end at 12 UTC", True),
+        ("HQprecipitation", "mm", "High Quality precipitation from all available MW sources", True),
+        ("IRprecipitation", "mm/hr", "", True),
+        ("wet", "", "Number of days with precipitation", False),
         ("pr_wtr", "kg/m^2", "Precipitable Water for entire atmosphere", False),
         ("tcrw", "kg m**-2", "Total column rain water", False),
         ("randomError", "mm/hr", "Random error of precipitation", False),
@@ -114,6 +118,11 @@ def test_an_unclear_depth_is_asked_about(tmp_path, given):
         hourly(SHOWERS / 1000, "total_precipitation", "m"),
         hourly(SHOWERS),
         hourly(SHOWERS, "APCP", long_name="Precipitation hourly total"),
+        hourly(SHOWERS, "precip", long_name="one-hour precipitation total"),
+        hourly(SHOWERS, "p01m", long_name="One hour precipitation"),
+        hourly(SHOWERS, "precip", long_name="precipitation in the past hour"),
+        hourly(SHOWERS, "precip", long_name="precipitation in the last 60 minutes"),
+        *(hourly(SHOWERS, name) for name in ("rain_last_hour", "rain_60min", "precip_01H")),
         with_bounds(hourly(SHOWERS, "rain"), pd.date_range("2001-06-01", periods=720, freq="h")),
     ],
 )
@@ -221,6 +230,12 @@ def test_totals_that_do_not_run_as_one_series_are_refused(tmp_path, values, sett
         ("x", {"GRIB_stepType": "min"}, "min"),
         ("x", {"cell_methods": "area: mean time: maximum"}, "max"),
         ("tmax", {}, "max"),
+        ("temp_max", {}, "max"),
+        ("min_temp", {}, "min"),
+        ("TN", {}, "min"),
+        ("x", {"long_name": "air temperature maximum"}, "max"),
+        ("Temperature_maximum_wind", {}, "mean"),
+        ("x", {"long_name": "10 min temperature"}, "mean"),
         ("x", {"long_name": "Minimum temperature at 2 metres since previous post-processing"}, "min"),
         ("x", {"long_name": "Temperature at the level of maximum wind"}, "mean"),
     ],
@@ -266,3 +281,46 @@ def test_the_ladder_knows_what_time_its_totals_cover(tmp_path):
         rain(hourly(SHOWERS).isel(time=slice(5, None, 6)))
     with pytest.raises(InputError, match="hardly ever falls"):
         rain(hourly(SHOWERS.cumsum(1) / 1000, units="m"))
+
+
+@pytest.mark.parametrize("title", ["Total precipitation", "six-hour rain", "rain on a 5 minute grid", "2.5 min rain"])
+def test_ordinary_six_hour_totals_are_summed(tmp_path, title):
+    data = hourly(SHOWERS, "precip", long_name=title).isel(time=slice(5, None, 6))
+    np.testing.assert_allclose(read(tmp_path, data), SHOWERS[:, 5::6].sum(1), rtol=1e-6)
+
+
+def daily_rain(name, given, **attributes):
+    data = fields(days=30, freq="D", name=name, units=given, **attributes)
+    data[name].values = SHOWERS.sum(1)
+    return data
+
+
+@pytest.mark.parametrize("title", ["Total precipitation", "Daily mean total precipitation"])
+def test_era5s_rain_in_mm_with_one_stamp_a_day_is_asked_about(tmp_path, title):
+    data = daily_rain("tp", "mm", long_name=title)
+    as_step, as_rate, since_midnight = remedies(tmp_path, data, "one stamp a day")
+    np.testing.assert_allclose(read(tmp_path, data, **as_step), SHOWERS.sum(1), rtol=1e-6)
+    np.testing.assert_allclose(read(tmp_path, data, **as_rate), 24 * SHOWERS.sum(1), rtol=1e-6)
+    np.testing.assert_allclose(read(tmp_path, data, **since_midnight)[:-1], SHOWERS.sum(1)[1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        daily_rain("tp", "mm", cell_methods="time: sum"),
+        daily_rain("tp", "mm", long_name="Daily total precipitation"),
+        daily_rain("tp", "mm/day"),
+        daily_rain("precip", "mm", long_name="Total precipitation"),
+        with_bounds(daily_rain("tp", "mm"), pd.date_range("2001-06-02", periods=30)),
+    ],
+)
+def test_a_daily_total_that_says_so_needs_no_setting(tmp_path, data):
+    np.testing.assert_allclose(read(tmp_path, data), SHOWERS.sum(1), rtol=1e-6)
+
+
+def test_a_running_total_in_the_units_of_a_rate_is_refused(tmp_path):
+    data = hourly(SHOWERS.cumsum(1), units="mm/h")
+    as_amount, as_rate = remedies(tmp_path, data, "is a rate")
+    np.testing.assert_allclose(read(tmp_path, data, **as_amount), SHOWERS.sum(1), rtol=1e-6, atol=1e-9)
+    expected = data.tp.resample(time="D").sum()[1:-1]
+    np.testing.assert_allclose(read(tmp_path, data, **as_rate)[1:], expected, rtol=1e-6)

@@ -66,6 +66,7 @@ def test_generated_spellings_convert_as_in_udunits():
     ("spellings", "target", "twenty"),
     [
         ("degrees C|deg C|degrees Celsius|Deg. C|DEGREES C|degree centigrade|C|oC|º C|[°C]|Celcius", "K", 293.15),
+        ("Grad C|Grad Celsius|grados C|degrés Celsius", "K", 293.15),
         ("deg K|degrees K|Degrees Kelvin|KELVIN|k|°K", "degC", -253.15),
         ("degrees F|deg F|F|Degrees Fahrenheit", "degC", -20 / 3),
         ("0.1 degrees C|tenths of degrees C|0.1°C|degC/10|0.1 C", "K", 275.15),
@@ -101,7 +102,7 @@ def test_spellings_of_rain(spellings, factor, is_amount):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["degrees", "K degrees", "degrees_north K", "degC*10", "", "(K", "K)(", "K/", "0 K", "9^999 K", "K, 2 m"],
+    ["degrees", "K Grad", "K degrees", "degrees_north K", "degC*10", "", "(K", "K)(", "K/", "0 K", "9^999 K", "K, 2 m"],
 )
 def test_what_is_no_temperature_or_may_mean_two_things_does_not_convert(spelling):
     assert units.conversion(spelling, "K") is None
@@ -109,7 +110,7 @@ def test_what_is_no_temperature_or_may_mean_two_things_does_not_convert(spelling
 
 def test_usual_files_are_read_without_loading_pint():
     check = (
-        "import sys; from hpcml.data import kinds, possible\n"
+        "import sys; from hpcml.data.quantities import kinds, possible\n"
         "usual = dict(t2m='K', tg='Celsius', msl='Pa', sp='hPa', u10='m s**-1', tp='m', pr='kg m-2 s-1', hurs='%',"
         " huss='kg kg**-1', tcw='kg m**-2', cape='J kg**-1', tcc='(0 - 1)')\n"
         "assert sum(bool(possible.bounds(name, {'units': text}, None)) for name, text in usual.items()) == 10\n"
@@ -171,6 +172,14 @@ def test_one_impossible_hour_is_refused_until_valid_leaves_it_out(tmp_path):
         ("tmax", "degF", 50, [9999.9, -99.99, -99, 999.9], [99.9]),
         ("tmax", "0.1 degC", 50, [9999], [-99]),
         ("tmax", "", 5, [9999.9, -99.99], [99.9]),
+        ("temp", "degC", 5, [999, 99.9], [50]),
+        ("temperature", "degF", 50, [999], [99.9]),
+        ("temperature", "", 5, [9999.9, -99.99], [99.9]),
+        ("temp", "", 5, [9999.9, -99.99], []),
+        ("potential_temperature", "K", 300, [9999], [999]),
+        ("ws", "m/s", 5, [9999, 999.9], [60]),
+        ("humidity", "%", 50, [999], [99.9]),
+        ("pressure", "hPa", 1000, [9999.9], [999.9]),
         ("slp", "hPa", 1010, [9999.9], [999.9, 999]),
         ("prcp", "inch", 0, [99.99], [9.99]),
         ("z", "m", 5500, [], [9999.9, 999.9, -99]),

@@ -37,6 +37,8 @@ def read(path):
     [
         ("f4", {}, None, 1),
         ("f8", {"valid_range": [0, 50]}, None, 5),
+        ("f4", {"valid_range": np.int16([0, 100])}, None, 4),
+        ("f4", {"valid_range": np.int8([0, 100])}, None, 4),
         ("f4", {"valid_min": np.float32(0)}, -5, 3),
         ("f4", {"valid_max": np.float32(50)}, np.nan, 3),
         ("i2", PACKED, None, 1),

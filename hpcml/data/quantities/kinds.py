@@ -26,10 +26,13 @@ _ERA5_MEANS = {
     *("mtnswrf", "mtnlwrf", "mtdwswrf"),
 }
 _OF_THE_PAST_STEP = "since previous post processing"
-_EXTREME_NAME = re.compile(r"(?:t|tas|t2m?|t2m_|sfcwind|wsgs|v)(max|min)(?:_2m|_10m)?|(mx|mn)2t\d*")
+_EXTREME_NAME = re.compile(
+    r"(?:t|ta|tas|t2m?|temp|sfcwind|wsgs|ws|wind|v)_?(max|min)(?:_2m|_10m)?|(max|min)_?t(?:emp)?|(mx|mn)2t\d*|t([xn])"
+)
 _EXTREME_WORDS = re.compile(
-    r"\b(?:hourly (max|min)|(max|min)(?:imum)? (?:(?:2|10) ?m\w* |air |near surface )*"
-    r"(?:temperature|(?:wind )?gust|wind speed))"
+    r"\b(?:hourly (max|min)|(?!(?<=\d )min )(max|min)(?:imum)? (?:(?:2|10) ?m\w* |air |near surface )*"
+    r"(?:temp(?:erature|\b)|(?:wind )?gust|wind speed)"
+    r"|(?:temp(?:erature)?|gust|wind speed),? (?:(?:2|10) ?m )?(max|min)(?:imum)?\b(?! wind))"
 )
 _FLOWS = re.compile(
     r"evapo|transpiration|run ?off|snow ?fall|melt|sublimation|drainage"
@@ -41,7 +44,17 @@ _STORES = re.compile(
     rf"|cloud|mass|diameter|size|{_EXTENTS.pattern}"
 )
 _STORE_NAMES = re.compile(r"tc\w+|prw|pwat|pwv?|pr_wtr|[il]w[vp]|tq[vli]|tmq|cl[wi]vi|swe|sd|snw|snd|weasd|mrso\w*")
-_HOURS = re.compile(r"\b([1-9]\d*) ?(?:h|hrs?|hours?|hourly)\b|\b(half hourly)|(?<!sub )(?<!three )(?<!six )\bhourly")
+_NUMBERS = {"one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10, "twelve": 12, "fifteen": 15}
+_NUMBERS |= {"twenty four": 24, "thirty": 30, "sixty": 60}
+_NUMBER = rf"0*[1-9]\d*|{'|'.join(_NUMBERS)}"
+_PAST = "(?:last|past|previous|preceding|prior|per)"
+_DURATION = re.compile(
+    rf"\b(?P<hours>{_NUMBER}) ?(?:h|hrs?|hours?|hourly)\b|\b(?P<half>half (?:an )?hour)"
+    rf"|(?<!sub )\bhourly|\b(?:{_PAST}|an|the) (?:hour|hr)\b"
+    # Other minutes may be those of a grid or of a radar's scans.
+    rf"|(?:\b{_PAST} |(?=(?:{_NUMBER}) ?min\w*(?:$| ;| precip| rain| total| sum| accum)))"
+    rf"(?<!\.)\b(?P<minutes>{_NUMBER}) ?min(?:ute)?s?\b"
+)
 
 
 def as_stated(name: str, attributes: Attributes, reading: Reading) -> dict[str, Any]:
@@ -94,11 +107,18 @@ def may_be_era5(name: str, attributes: Attributes) -> bool:
     return is_converted or is_era5_accumulation(name, attributes)
 
 
+def may_run_on(name: str, attributes: Attributes) -> bool:
+    """Tell whether the names allow for a running total, whatever the units say."""
+    is_described = re.search("accum|cumulative|running|since", names.words(name, attributes))
+    return bool(is_described) or _has_era5_name(name, attributes) or is_era5_accumulation(name, attributes)
+
+
 def seconds_covered(name: str, attributes: Attributes) -> int | None:
     """The time that a total covers by its name or description, however far apart its stamps are."""
-    if not (found := _HOURS.search(names.words(name, attributes))):
+    if not (found := _DURATION.search(names.words(name, attributes))):
         return None
-    return HOUR // 2 if found[2] else HOUR * int(found[1] or 1)
+    count = found["hours"] or found["minutes"] or "1"
+    return (_NUMBERS.get(count) or int(count)) * (60 if found["minutes"] else HOUR // 2 if found["half"] else HOUR)
 
 
 def extreme(name: str, attributes: Attributes) -> str | None:
@@ -111,7 +131,7 @@ def extreme(name: str, attributes: Attributes) -> str | None:
         *map(_ERA5_EXTREMES.get, aliases),
         *(match[match.lastindex or 0] for match in found if match),
     ]
-    spelt = {"maximum": "max", "max": "max", "mx": "max", "minimum": "min", "min": "min", "mn": "min"}
+    spelt = dict.fromkeys(("maximum", "max", "mx", "x"), "max") | dict.fromkeys(("minimum", "min", "mn", "n"), "min")
     return next((spelt[word] for word in said if word in spelt), None)
 
 

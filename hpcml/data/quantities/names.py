@@ -57,7 +57,7 @@ _RAIN = {
     *("pr", "prc", "rr", "prcp", "prate", "precip", "precipitation", "rain", "rainfall"),
 }
 _RAIN_STANDARD_NAME = re.compile(r".*(precipitation|rainfall)_(amount|flux|rate)")
-_RAIN_WORDS = re.compile(r"\b(precip(?!itable)\w*|rain(falls?|rate|f|n?c)?|niederschlag\w*)\b")
+_RAIN_WORDS = re.compile(r"\b(precip(?!itable)\w*|\w+precip(itation)?|rain(falls?|rate|f|n?c)?|niederschlag\w*)\b")
 _RAIN_ABBREVIATIONS = re.compile(
     r"(ppt|pre|prec[tcl]?|prectot(corr)?|prec(con|lsc)|(a|ac|nc)?pcp|prcp|tot_prec|[tc]prate?|mlspr|lsrr|rr|rsk|tp|pr)"
     r"(sfc|_\w+|\d+\w*)?"
@@ -68,9 +68,10 @@ _DEPARTURES = re.compile(
     r"|bias(?! (correct|adjust)))\b"
 )
 _STATISTICS = re.compile(
-    r"\b(\w*errors?|deviation|std\w*|spread|variance|uncertainty|range|(?<!climate )change|trend|index|flags?"
-    r"|quality(?! control)|count|number|probability|frequency|duration|type|days)\b"
+    r"\b(\w*errors?|deviation|std\w*|spread|variance|uncertainty|range|(?<!climate )change|trend|index)\b"
 )
+# These are never measured in mm, so beside such units the words are only remarks.
+_COUNTS = re.compile(r"\b(flags?|quality(?! control)|count|number|probability|frequency|duration|type|days)\b")
 _HELD_ALOFT = re.compile(r"\b(column|content|path|mixing|fraction|canopy|velocity|speed|top|diameter|evapo\w*)\b")
 _SHORT_NAMES = ("short_name", "GRIB_shortName", "GRIB_cfVarName")
 _TITLES = ("standard_name", "long_name", "description", "GRIB_name", "GRIB_cfName")
@@ -87,11 +88,13 @@ def words(name: str, attributes: Mapping[str, Any]) -> str:
     return re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z][a-z]|\d)", " ", text).lower()
 
 
-def is_derived(name: str, attributes: Mapping[str, Any]) -> bool:
+def is_derived(name: str, attributes: Mapping[str, Any], may_be_count: bool = True) -> bool:
     """Whether it is an anomaly, an error, a count or the like."""
     text = words(name, attributes)
     methods = re.search("deviation|variance|range", str(attributes.get("cell_methods", "")))
-    return bool(_DEPARTURES.search(text) or _STATISTICS.search(text) or methods)
+    return bool(
+        _DEPARTURES.search(text) or _STATISTICS.search(text) or methods or (may_be_count and _COUNTS.search(text))
+    )
 
 
 def is_surely_rain(name: str, attributes: Mapping[str, Any]) -> bool:
@@ -99,12 +102,12 @@ def is_surely_rain(name: str, attributes: Mapping[str, Any]) -> bool:
     return bool(is_named) and not _DEPARTURES.search(words(name, attributes))
 
 
-def suggests_rain(name: str, attributes: Mapping[str, Any]) -> bool:
+def suggests_rain(name: str, attributes: Mapping[str, Any], may_be_count: bool) -> bool:
     """Tell whether the names suggest precipitation. The units must still confirm it."""
     text = words(name, attributes)
     is_named = _RAIN_WORDS.search(text) or any(map(_RAIN_ABBREVIATIONS.fullmatch, aliases(name, attributes)))
     is_other = _HELD_ALOFT.search(text) or re.search(r"precipitable|\bwtr\b|pressure", text)
-    return bool(is_named) and not (is_other or is_derived(name, attributes))
+    return bool(is_named) and not (is_other or is_derived(name, attributes, may_be_count))
 
 
 def quantity(name: str, level: float | None = None) -> tuple[str, float | None]:

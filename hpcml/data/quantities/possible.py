@@ -40,6 +40,11 @@ _QUANTITIES = [
         names="t@ ta air d2m skt",
         described=r"\b(air|dew ?point|skin) temperature",
     ),
+    _TEMPERATURE._replace(
+        title="temperature of any kind",
+        names="t tt sst tmp tmk txk tnk tt_tu td dewp",
+        described=r"(?<!potential )(\b(air|m(ax|in|ean))?temp(eratur[ea]?|m(ax|in))?|\bdew ?point)\b(?! sum)",
+    ),
     Quantity(
         "sea-level pressure",
         "Pa",
@@ -52,11 +57,18 @@ _QUANTITIES = [
     Quantity(
         "surface pressure", "Pa", (2.5e4, 1.2e5), (2.5e4, 1.2e5), _PRESSURES, "sp psfc", "surface (air )?pressure"
     ),
+    Quantity("pressure", "Pa", (-math.inf, math.inf), (-math.inf, 1.2e5), (), "p pres", r"\bpressure\b"),
     Quantity("specific humidity", "1", (-0.01, 0.1), (-0.01, 0.1), ("g/kg",), "q@ huss qv2m", "specific humidity"),
-    Quantity("relative humidity", "1", (-0.5, 10), (-0.5, 2), ("%",), "r@ hurs rh rh2m", "relative humidity"),
+    Quantity("relative humidity", "1", (-0.5, 10), (-0.5, 2), ("%",), "r@ hurs rh rh2m relh", "humidity"),
     Quantity("cloud cover", "1", (-0.5, 1.5), (-0.5, 1.5), ("%", "okta"), "tcc lcc mcc hcc", "cloud area fraction"),
     Quantity(
-        "wind", "m s-1", (-250, 250), (-250, 250), ("cm/s",), "u@ v@ u10 v10 si10 fg10", r"ward wind\b|wind speed"
+        "wind",
+        "m s-1",
+        (-250, 250),
+        (-250, 250),
+        ("cm/s",),
+        "u@ v@ u10 v10 si10 fg10 ff",
+        r"\b(wind(speed)?|gusts?|ws|wspd|wdsp)\b",
     ),
 ]
 _RAIN = Quantity("rain", "mm", (-math.inf, 2500), (-math.inf, 990), ("mm", "0.1 mm"))

@@ -58,7 +58,8 @@ _REWRITES = [
     (rf"(?i)(/ ?| )(\d+(?:\.\d+)?)[ -]?({_TIMES})", r"\1(\2 \3)"),
 ]
 _TEMPERATURE = re.compile(
-    rf"(?<![a-z])(?:(?:deg(?:ree)?s?\.?|°)[ _-]*(?:of )?({_SCALE_WORDS}|[ckfr])|({_SCALE_WORDS})(?:[ _]degrees?)?)"
+    rf"(?<![a-z])(?:(?:deg(?:ree|r[eé])?s?\.?|grad(?:os?|i|en|er)?|°)[ _-]*(?:of )?({_SCALE_WORDS}|[ckfr])"
+    rf"|({_SCALE_WORDS})(?:[ _]degrees?)?)"
     r"(?![a-z])|(?<![a-z_])o?([cf])(?![a-z_])",
     re.IGNORECASE,
 )

@@ -91,11 +91,13 @@ def is_rain(name: str, attributes: Mapping[str, Any]) -> bool:
         return attributes[names.STATED_KIND] == "rain"
     if names.is_surely_rain(name, attributes):
         return True
-    if not names.suggests_rain(name, attributes):
+    if not names.suggests_rain(name, attributes, may_be_count=False):
         return False
     # Units that cannot be read are no sign against rain, and are refused later.
     units = str(attributes.get("units", ""))
-    return as_rain(units) is not None or not _is_known(units)
+    return as_rain(units) is not None or (
+        names.suggests_rain(name, attributes, may_be_count=True) and not _is_known(units)
+    )
 
 
 def rain_factor(units: str, where: str) -> tuple[float, bool]:
@@ -124,7 +126,7 @@ def _between(source: Powers, target: Powers) -> tuple[float, float] | None:
     try:
         old, new = _in_pint(source), _in_pint(target)
         # To pint an angle is a pure number, so it would cancel, as in "K degrees".
-        if _radians(old) != _radians(new) and "radian" not in f"{old} {new}":
+        if _radians(old) != _radians(new) and "radian" not in f"{old} {new}".split():
             return None
         zero, one = (_registry().Quantity(value, old).m_as(new) for value in (0.0, 1.0))
     except Exception:  # pint raises a dozen unrelated types

@@ -173,7 +173,9 @@ class DailyVariable:
         self.pattern, covered = running.STEP, step
         if is_total:
             self.pattern = totals.pattern(name, self.steps, self._midnight, _TRACE_OF_RAIN * self.is_rain)
-        elif not (chosen or self.is_rain):
+        elif self.is_rain:
+            totals.check_rate(name, self.steps, self._midnight, _TRACE_OF_RAIN * self.steps_a_day)
+        elif not chosen:
             totals.check_other(name, first, step)
         if is_total and self.pattern == running.STEP:
             for layout in amounts:

@@ -4,7 +4,7 @@ import re
 
 from hpcml.data.days import DAY, HOUR
 from hpcml.data.files.netcdf import Layout
-from hpcml.data.quantities import kinds, names
+from hpcml.data.quantities import kinds, names, units
 from hpcml.data.series import running
 from hpcml.data.series.steps import Steps
 from hpcml.errors import InputError
@@ -21,9 +21,10 @@ def seconds_covered(layout: Layout, step: int) -> int:
     if step == DAY and "sum" in kinds.time_methods(attributes):
         return step
     described = kinds.seconds_covered(name, attributes)
-    if step == DAY and re.search(r"\b(day|daily)\b", names.words(name, attributes)):
+    is_era5, text = kinds.may_be_era5(name, attributes), names.words(name, attributes)
+    if step == DAY and re.search(r"\b(day|daily)\b", text):
         described = None  # as in "daily sum of hourly totals"
-    is_era5 = (kinds.may_be_era5 if step < DAY else kinds.is_era5_accumulation)(name, attributes)
+        is_era5 = kinds.is_era5_accumulation(name, attributes) or (is_era5 and bool(re.search("mean|average", text)))
     return described or (min(HOUR, step) if is_era5 else step)
 
 
@@ -83,6 +84,22 @@ def check_cover(name: str, layout: Layout, step: int, statistic: str | None) -> 
         )
 
 
+def check_rate(name: str, steps: Steps, midnight: int | None, trace: float) -> None:
+    """Refuse a running total of rain that has been given the units of a rate."""
+    first = steps.files[0].layout
+    found = {first.attributes.get(names.STATED_TOTALS)}
+    is_open = found == {None} and steps.steps_a_day > 1 and not first.is_bounded
+    if is_open and kinds.may_run_on(first.name, first.attributes):
+        found = {*running.patterns(steps, midnight or 0, trace)}
+    if found & {running.SINCE_MIDNIGHT, running.SINCE_START}:
+        amount = "m" if units.powers(first.units).get("m") == 1 else "mm"
+        raise InputError(
+            f"{first.path}: '{name}' seems to be a running total, as in ERA5-Land, but '{first.units}' is a rate. "
+            f"Give it the units of an amount, as in {_set('units', name, amount)}. If it is a rate, set "
+            f"{_set('totals', name, running.STEP)}."
+        )
+
+
 def pattern(name: str, steps: Steps, midnight: int | None, trace: float) -> str:
     """Tell whether totals cover one step each or keep accumulating. `midnight` is a slot that begins at 00 UTC."""
     layouts = [file.layout for file in steps.files]
@@ -99,8 +116,7 @@ def pattern(name: str, steps: Steps, midnight: int | None, trace: float) -> str:
 def _pattern_in_values(name: str, steps: Steps, midnight: int, trace: float) -> str:
     first = steps.files[0].layout
     is_era5 = kinds.may_be_era5(first.name, first.attributes)
-    may_run = is_era5 or re.search("accum|cumulative|running|since", names.words(first.name, first.attributes))
-    if first.is_bounded or (steps.steps_a_day == 1 and not may_run):
+    if first.is_bounded or (steps.steps_a_day == 1 and not kinds.may_run_on(first.name, first.attributes)):
         return running.STEP
     found, *others = running.patterns(steps, midnight, trace)
     if others:

@@ -46,7 +46,10 @@ class Publisher:
 
     def screened(self, name: str, values: np.ndarray) -> np.ndarray:
         """Set to NaN the values that the publisher marks as missing or as having failed its checks."""
-        failed = self._flags(f"{name}_ATTRIBUTES", "[A-Z]?,[A-Z],.*") | self._flags("Q_FLAG", "[A-Z]")
+        failed = self._flags(f"{name}_ATTRIBUTES", "[A-Z]?,[A-Z],.*")
+        # Elsewhere a letter in a column of this name may well mean "valid".
+        if {"DATA_VALUE", "M_FLAG", "S_FLAG"} & set(self.table.header):
+            failed = failed | self._flags("Q_FLAG", "[A-Z]")
         return np.where(failed, np.nan, values)
 
     def _flags(self, header: str, pattern: str) -> np.ndarray:

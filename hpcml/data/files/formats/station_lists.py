@@ -47,6 +47,26 @@ def label_columns(table: Table) -> list[str]:
     return [*with_role(table.header, ROLES, "id"), *with_role(table.header, ROLES, "name")]
 
 
+def row_labels(table: Table) -> list[str]:
+    """Return the label columns of a table of values, in which `id` may count the rows and `code` be the weather."""
+    labels = label_columns(table)
+    sure = [header for header in labels if key(header) not in ("id", "code")]
+    placing = [*sure, *(header for role in ("lat", "lon") for header in with_role(table.header, ROLES, role)[:1])]
+    if not placing or sure == labels or labels[0] in sure:
+        return labels
+    place = table.cells.groupby([table.column(header) for header in placing]).ngroup()
+
+    def is_label(header: str) -> bool:
+        text, count = table.column(header), place.nunique()
+        pairs = text.groupby(place).nunique().sum()
+        if key(header) == "id":
+            return not (pairs == len(text) > 2 * count)
+        is_shared = bool(sure) and text.nunique() < table.column(sure[0]).nunique()
+        return pairs < 1.5 * count and not is_shared
+
+    return [header for header in labels if header in sure or is_label(header)]
+
+
 def of_rows(table: Table, lines: pd.Index | None = None) -> pd.DataFrame:
     """The id, position and name that each row gives, or each of some `lines`."""
 
@@ -59,7 +79,7 @@ def of_rows(table: Table, lines: pd.Index | None = None) -> pd.DataFrame:
         found[role] = numerals.degrees(column(header), table.path, header, axis, "Give positions in degrees.")
     for header in with_role(table.header, ROLES, "name")[:1]:
         found["station_name"] = column(header)
-    labels = label_columns(table)
+    labels = row_labels(table) if lines is None else label_columns(table)
     found["station_id"] = ids = column(labels[0]) if labels else found.lat.astype(str) + " " + found.lon.astype(str)
     # A position may be given in only some of a station's rows.
     usual = found[["lat", "lon"]].groupby(ids).first()

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from hpcml.data import limits
-from hpcml.data.days import DAY
+from hpcml.data.days import DAY, HOUR
 from hpcml.data.files.formats import columns, publishers, series, station_lists
 from hpcml.data.tables import dates, numerals
 from hpcml.data.tables.table import Table, find_header, read_text, with_role
@@ -21,10 +21,11 @@ _ROLES = station_lists.ROLES | {
         *("date", "time", "datetime", "timestamp", "yyyymmdd", "yyyymmddhh", "validtime", "datum", "fecha"),
         "messdatum",
     ),
-    "year": ("year", "yyyy", "yr", "jahr"),
+    "year": ("year", "yyyy", "yr", "yy", "jahr"),
     "month": ("month", "mm", "mo", "monat"),
     "day": ("day", "dd", "dy", "tag"),
-    "clock": ("time", "hour", "hhmm", "hh", "uhrzeit", "stunde"),
+    "clock": ("time", "hour", "hhmm", "hh", "uhrzeit", "stunde", "hr"),
+    "minute": ("minute", "minutes", "min", "mi", "mn"),
     "element": ("element", "datatype", "variable", "parameter"),
     "value": ("datavalue", "value"),
     "units": ("units", "unit"),
@@ -67,7 +68,7 @@ def read(path: Path) -> xr.Dataset:
 
 def _with_list(table: Table, values: columns.Columns, listed: station_lists.StationList) -> xr.Dataset:
     """Read a table whose positions are in a separate list. It names its stations in a column or in its header."""
-    labels = {header: table.column(header) for header in station_lists.label_columns(table)}
+    labels = {header: table.column(header) for header in station_lists.row_labels(table)}
     found = {header: listed.find(text.unique().tolist(), header) for header, text in labels.items()}
     best = max(labels, key=lambda header: len(found[header]) / labels[header].nunique(), default="")
     is_long = best and len(found[best]) == labels[best].nunique() < len(table.cells)
@@ -89,13 +90,19 @@ def _from_rows(table: Table, values: columns.Columns, ids: pd.Series, stations: 
     element, value = (_named(table, role) for role in ("element", "value"))
     elements = table.column(element) if element and value else pd.Series("", table.cells.index)
     readers: Readers = {}
-    for header in _other_columns(table) if elements.nunique() == 1 else []:
+    for header in _other_columns(table):
+        if elements.nunique() > 1 and _describes_element(header):
+            continue
         name, stated = columns.name_and_units(header)
         readers[name] = partial(_twice, table, name) if name in readers else partial(values.read, name, header, stated)
     for name in filter(None, elements.unique()):
         readers[name] = partial(_element, table, values, name, elements)
     time = xr.Variable("row", _seconds(table, number * elements.nunique() + pd.factorize(elements)[0]), _TIME)
     return series.pivoted(table.path, readers, time, number, station_lists.coordinates(table.path, stations))
+
+
+def _describes_element(header: str) -> bool:
+    return _has_role(header, *_ROLES) or bool(re.search("(?i)flag|obs_?time|attributes", header))
 
 
 def _element(table: Table, values: columns.Columns, name: str, elements: pd.Series) -> xr.Variable:
@@ -118,7 +125,9 @@ def _from_columns(
     name = table.path.name.removesuffix(".gz").rpartition(".")[0]
     # A column of numbers may be a station that the list lacks, and must not be dropped in silence.
     others = [
-        header for header in _other_columns(table) if header not in lines and not _has_role(header, *_CALENDAR, "clock")
+        header
+        for header in _other_columns(table)
+        if header not in lines and not _has_role(header, *_CALENDAR, "clock", "minute")
     ]
     unlisted = [header for header in others if _has_numbers(table.column(header))]
     unlisted += ["" for at, header in enumerate(table.header) if at and not header and _has_numbers(table.cells[at])]
@@ -147,7 +156,7 @@ def _has_numbers(text: pd.Series) -> bool:
 def _seconds(table: Table, series_of_row: np.ndarray) -> np.ndarray:
     """Return each row's seconds since 1970 in UTC. A series with one reading a day keeps its written dates."""
     try:
-        times = _times(table, series_of_row)
+        times = _with_minutes(table, _times(table, series_of_row), series_of_row)
     except InputError as refusal:  # in place of a setting that only catalogues have
         advice = "Write dates as 2014-07-28."
         raise InputError(re.sub(r"(?<=\. )[^.']*target\.time.*", advice, str(refusal))) from None
@@ -158,13 +167,25 @@ def _seconds(table: Table, series_of_row: np.ndarray) -> np.ndarray:
     return seconds if readings.duplicated(["series", "date"]).any() else written
 
 
+def _with_minutes(table: Table, times: dates.TableTimes, series_of_row: np.ndarray) -> dates.TableTimes:
+    """Add a column of minutes if whole hours repeat without it. Otherwise it may hold sunshine, or a minimum."""
+    if not (header := _named(table, "minute")) or (times.clock % HOUR).any():
+        return times
+    minutes = pd.to_numeric(table.column(header), errors="coerce")
+    repeats = pd.DataFrame({"series": series_of_row, "time": times.in_utc().to_numpy()}).duplicated().any()
+    is_clock = repeats and times.has_clock.all() and minutes.isin(range(60)).all()
+    return times._replace(clock=times.clock + 60 * minutes) if is_clock else times
+
+
 def _times(table: Table, series_of_row: np.ndarray) -> dates.TableTimes:
     header = _date_column(table.header) or ""
-    text = table.column(header)
+    text, time_format = table.column(header), None
     if _has_role(header, "year"):
         year, month, day = (table.column(_named(table, role)).str.removesuffix(".0") for role in _CALENDAR)
+        if year.str.fullmatch(r"\d\d?").all():
+            year, time_format = year.str.zfill(2), "%y-%m-%d"
         text = year + "-" + month + "-" + day
-    times = dates.parse(text, None, f"{table.path}, '{header}'")
+    times = dates.parse(text, time_format, f"{table.path}, '{header}'")
     clock = next((name for name in with_role(table.header, _ROLES, "clock") if name != header), None)
     if not clock or times.has_clock.any():
         return times

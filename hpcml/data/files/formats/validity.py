@@ -77,7 +77,7 @@ def _stored_range(attributes: Mapping[str, Any], dtype: np.dtype) -> tuple[float
     given = [end for end in ends if end.size]
     low, high = (float(end[0]) if end.size else limit for end, limit in zip(ends, (-np.inf, np.inf), strict=True))
     # A program that unpacks a file tends to leave the range of the packed numbers in it.
-    is_left_over = dtype.kind == "f" and any(end.dtype.kind in "iu" and end.itemsize <= 2 for end in given)
+    is_left_over = dtype.kind == "f" and any(map(_is_packed_limit, given))
     if is_left_over or not low <= high:
         return -np.inf, np.inf
     if dtype.kind == "f":
@@ -88,6 +88,12 @@ def _stored_range(attributes: Mapping[str, Any], dtype: np.dtype) -> tuple[float
         scale, offset = (float([*_numbers(attributes, key), n][0]) for key, n in zip(_PACKING, (1, 0), strict=True))
         low, high = np.sort((np.array([low, high]) - offset) / (scale or 1)).round().tolist()
     return low, high
+
+
+def _is_packed_limit(end: np.ndarray) -> bool:
+    """Packing uses much of a short type's range, which a physical limit such as 100 or 360 does not."""
+    is_short = end.dtype.kind in "iu" and end.itemsize <= 2
+    return is_short and abs(int(end[0])) >= min(5000, np.iinfo(end.dtype).max - 5)
 
 
 def _integer_fill(
