@@ -371,13 +371,13 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 import hpcml, psutil, zarr
-from hpcml.data import daily
-from hpcml.experiment.sections import Fields
+from hpcml.data.series import daily
+from hpcml.experiment.sections import GriddedInput
 cap = psutil.Process().memory_info().vms + 2**30
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for path in sys.argv[1:]:
     try:
-        found = daily.open_variables([Path(path)], ["t"], Fields(), 0)["t"]
+        found = daily.open_variables([Path(path)], ["t"], GriddedInput(), 0)["t"]
         found.read(found.days[:1])
     except hpcml.InputError as refusal:
         print(refusal)
@@ -398,7 +398,9 @@ def test_small_files_that_declare_huge_arrays_are_refused_under_a_cap_on_memory(
 
     grid = dict.fromkeys(("time", "lat", "lon", "level"), "minutes")
     dates = pd.date_range("1950", periods=20_000)
-    pd.DataFrame({"date": dates, "id": range(20_000), "lat": 1, "lon": 1, "t": 1}).to_csv(tmp_path / "diagonal.csv")
+    pd.DataFrame({"date": dates, "station": range(20_000), "lat": 1, "lon": 1, "t": 1}).to_csv(
+        tmp_path / "diagonal.csv"
+    )
     files = {
         hollow("long", grid, time=10**11): "entries",
         hollow("wide", {"time": "days"}, time=2, y=10**6, x=10**6): "cells in a field",
