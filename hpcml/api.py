@@ -110,9 +110,39 @@ class Run:
         if name not in finished:
             raise InputError(unknown("finished scenario", name, finished))
         models = finished[name].read()["models"]
+        model = model or next((ranked for ranked in self._stored().models if ranked in models), None)
         if model is not None and model not in models:
             raise InputError(unknown("model", model, models))
-        return xr.open_dataset(finished[name].checked(self._folder.scenario(name) / f"{model or models[0]}.nc"))
+        return xr.open_dataset(finished[name].checked(self._folder.scenario(name) / f"{model}.nc"))
+
+    def changes(self) -> pd.DataFrame:
+        """The scenarios' indices for each model: observed, in the reference period, their bias and their change."""
+        from hpcml.tasks.common.results import read_table
+
+        product, path = products.scenario_scores(self._folder), self._folder.table("scenario_indices")
+        if product.checksum(path) is None:
+            raise InputError(f"{self.path} has no finished scenario with maps and a reference period.")
+        return read_table(product.checked(path))
+
+    @faults.explained()
+    def perfect_model(
+        self, scenario: str | None = None, out: str | Path | None = None, *, force: bool = False, code: Code = ()
+    ) -> pd.DataFrame:
+        """Train this run's methods on a scenario's own past, and tell how much of its own change each recovers.
+
+        The test is a run of its own in `out`, by default beside this one. The default scenario is the first.
+        """
+        from hpcml.tasks.fields import perfect_model
+
+        stored, experiment = self._stored(), self.experiment.with_code([*self._code, *_texts(code)])
+        if not (experiment.scenarios and stored.results.data.variables):
+            raise InputError("the perfect-model test needs a run of the fields task with a scenario.")
+        if unnamed := experiment.unnamed_code:
+            raise InputError(f"a run folder executes no code. If you trust {unnamed[0]}, name it with --code.")
+        scenario = scenario or next(iter(experiment.scenarios))
+        settings = perfect_model.settings_for(stored, experiment, scenario)
+        out = out or self.path.with_name(f"{self.path.name}-perfect-{scenario}")
+        return perfect_model.recovered(run(Experiment.from_dict(settings), out, force=force).changes())
 
     @faults.explained()
     def predict(
@@ -121,7 +151,7 @@ class Run:
         model: str | None = None,
         *,
         variables: Mapping[str, str] | None = None,
-        adjust: str = "none",
+        adjust: str = "auto",
         out: str | Path | None = None,
         code: Code = (),
         climate: str | None = None,
@@ -135,10 +165,10 @@ class Run:
         """Apply a model, by default the one that ranks first, to a dataset or to files.
 
         `variables` maps a predictor to the name that stands for it in the data. `adjust` is "none", "monthly" or
-        "anomaly". With `out`, the result is written there, and read as it is used. A ladder makes `draws` fields at
-        the rung of `km`, by default the finest, with the models of a `climate`, by default the last. `code` names the
-        files or modules of your own networks. `units`, `kind`, `totals` and `select` describe the data, as the settings
-        of those names do.
+        "anomaly"; "auto" is "monthly" for a climate model's files and "none" for all others. With `out`, the result is
+        written there, and read as it is used. `draws` is the number of realisations. A ladder ends at the rung of `km`,
+        by default the finest, with the models of a `climate`, by default the last. `code` names the files or modules of
+        your own networks. `units`, `kind`, `totals` and `select` describe the data, as the settings of those names do.
         """
         import xarray as xr
 

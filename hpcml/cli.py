@@ -150,13 +150,15 @@ def predict(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files with the predictors.")],
     out: Annotated[Path, typer.Option(metavar="FILE.nc", help="Where to write the predictions.")],
     model: Annotated[str | None, typer.Option(metavar="NAME", show_default="the one that ranks first")] = None,
-    adjust: Annotated[str, typer.Option(help="Remove a climate model's bias: monthly or anomaly.")] = "none",
+    adjust: Annotated[
+        str, typer.Option(help="monthly, anomaly or none. By default, a climate model's files get monthly.")
+    ] = "auto",
     mapped: Annotated[
         list[str] | None,
         typer.Option("--map", metavar="PREDICTOR=NAME", help="What stands for a predictor in the files."),
     ] = None,
     code: Code = None,
-    draws: Annotated[int | None, typer.Option(help="For a ladder: how many fields to draw.")] = None,
+    draws: Annotated[int | None, typer.Option(help="How many realisations to draw.")] = None,
     km: Annotated[float | None, typer.Option(help="For a ladder: the rung to end at.", show_default="finest")] = None,
     climate: Annotated[str | None, typer.Option(help="For a ladder: whose models to use.", show_default="last")] = None,
     select: Annotated[
@@ -183,6 +185,22 @@ def predict(
     }
     api.open_run(run).predict(files, model, adjust=adjust, out=out, **others)
     print(f"Wrote {out}")
+
+
+@app.command()
+def perfect_model(
+    run: RunPath,
+    scenario: Annotated[str | None, typer.Argument(show_default="the first")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", show_default="<run>-perfect-<scenario>")] = None,
+    force: Force = False,
+    code: Code = None,
+) -> None:
+    """Train a run's methods on a climate model's own past, and show how much of its change each recovers."""
+    with connect().aborting_on_errors():
+        table = api.open_run(run).perfect_model(scenario, out, force=force, code=code or ())
+    if connect().is_leader:
+        print(f"\n{table.to_string(float_format='%.2f', na_rep='')}\n")
+        print("Changes of rain and each share are in per cent. All but the mean are of single draws.")
 
 
 @app.command()
@@ -285,6 +303,8 @@ def _finish(run: api.Run, stages: Collection[str]) -> None:
     if replicas.is_leader:
         if "evaluate" in stages:
             print(f"\nEnsembles in the test period:\n{run.ranking().to_string(float_format='%.3f', na_rep='')}\n")
+            if "crps" in run.ranking() and "mse" in run.ranking():
+                print("The CRPS is of the draws, and the other scores are of the mean. The report has the indices.")
         print(
             f"Report: {run.path / 'report.html'}" if "report" in stages else f"Run folder: {run.path}",
             flush=True,

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import signal, stats
 
-from hpcml.data.predictors.adjustment import Adjustment, monthly_sums
+from hpcml.data.predictors.adjustment import Adjustment, RunningClimate, monthly_sums
 from hpcml.data.quantities.names import quantity
 from hpcml.tasks.common import seasons
 from hpcml.tasks.common.monthly import COLUMNS
@@ -77,8 +77,7 @@ def test_the_monthly_adjustment_removes_a_planted_bias_and_keeps_a_planted_trend
         "monthly",
         monthly_sums((months, x) for x in observed),
         np.add.outer(100 * np.arange(1951, 1981), np.arange(1, 13)).ravel(),
-        lambda year: monthly_sums([(months, simulated[year])]),
-        list(simulated),
+        RunningClimate(lambda year: monthly_sums([(months, simulated[year])]), list(simulated)),
         np.array([False, True]),
     )
     found = np.array([adjust(year, months, x) for year, x in simulated.items()])

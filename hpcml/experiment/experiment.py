@@ -14,6 +14,7 @@ from pydantic import PrivateAttr, SerializeAsAny, ValidationError, ValidationInf
 from hpcml.errors import InputError, naming, unknown
 from hpcml.experiment import defaults, own_code, periods, variants
 from hpcml.experiment.sections import (
+    STATEMENTS,
     ModelTable,
     Predictors,
     Reading,
@@ -201,10 +202,14 @@ class Experiment(Section):
             self.target.check_model(model.name, model.settings)
         variants.check_names("scenarios", self.scenarios, ("validation", "test"))
         for name, scenario in self.scenarios.items():
-            if unused := set(scenario.variables) - set(self.predictors.variables):
-                raise ValueError(
-                    f"scenarios.{name}.variables: {unknown('predictor', min(unused), self.predictors.variables)}"
-                )
+            try:
+                known = [*self.predictors.variables, *getattr(self.target, "variables", ())]
+                scenario.check_names(known, "variables", *STATEMENTS)
+            except ValueError as error:
+                raise ValueError(f"scenarios.{name}.{error}") from None
+        variants.check_names("group", {scenario.group for scenario in self.scenarios.values() if scenario.group}, ())
+        if self.report.rank_by:
+            self.target.check_ranking(self.report.rank_by)
         self._check_date()
         if not set(self.report.months or ()) <= set(self.predictors.months):
             raise ValueError("report.months must be among predictors.months")

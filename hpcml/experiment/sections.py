@@ -224,8 +224,16 @@ class Scenario(Reading):
     adjust: Literal["monthly", "anomaly", "none"] = "monthly"
     variables: dict[str, str] = {}
     periods: Period | None = None
+    warming: Literal["kept", "learned"] = "kept"
+    group: str | None = None
+
+    def of_predictors(self, predictors: list[str]) -> Self:
+        """Without what it says of the target's variables in its files."""
+        tables = {key: getattr(self, key) for key in ("variables", *STATEMENTS)}
+        return self.model_copy(update={key: {n: t[n] for n in t if n in predictors} for key, t in tables.items()})
 
 
 class Report(Section):
     date: Annotated[str, BeforeValidator(lambda date: periods.parse([date, date])[0][0])] | None = None
     months: Months | None = None
+    rank_by: str | None = None

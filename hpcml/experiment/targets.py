@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from hpcml.errors import unknown
 from hpcml.experiment.conditions import Condition
 from hpcml.experiment.sections import (
     BY_VARIABLE,
@@ -43,6 +44,9 @@ class Target(GriddedInput):
 
     def check_model(self, name: str, settings: Mapping[str, Any]) -> None:
         pass
+
+    def check_ranking(self, score: str) -> None:
+        raise ValueError("report.rank_by: only the fields task has a choice of ranking")
 
     def check_predictors(self, predictors: Predictors) -> None:
         if predictors.step != "1D" or predictors.history:
@@ -122,13 +126,19 @@ class FieldsTarget(Target):
         head = "additive" if self.ordered else "shared"
         return {name: replace(row, defaults={**row.defaults, "head": head}) for name, row in rows.items()}
 
+    def check_ranking(self, score: str) -> None:
+        from hpcml.verify.indices import INDICES
+
+        if score not in (known := ["skill", "crps", *(index for index in INDICES if index != "mean")]):
+            raise ValueError(f"report.rank_by: {unknown('score', score, known)}")
+
     def check_model(self, name: str, settings: Mapping[str, Any]) -> None:
         if name.lower() == "persistence":
             raise ValueError("models: the name 'persistence' is taken; choose another")
         if settings["head"] in CONSTRAINED_HEADS and not self.ordered:
             raise ValueError(f"{name}: the {settings['head']} head keeps an order, and needs target.ordered = true")
         if settings.get("loss") == "bernoulli-gamma" and self.ordered:
-            raise ValueError(f"{name}: draws from the bernoulli-gamma loss cannot keep the order of target.variables")
+            raise ValueError(f"{name}: the bernoulli-gamma loss cannot keep the order of target.variables")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -13,7 +13,7 @@ from hpcml.experiment.defaults import KeptDefaults
 from hpcml.experiment.sections import ModelTable, Train
 from hpcml.models.table import Row
 
-RESERVED_NAMES = ("blend", "climatology")
+RESERVED_NAMES = ("blend", "climatology", "climate-model", "climate-model-qdm")
 
 
 @dataclass(frozen=True)

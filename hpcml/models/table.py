@@ -10,6 +10,7 @@ from hpcml.errors import InputError
 
 SOURCE_GRID = "source"
 CONSTRAINED_HEADS = ("additive", "multiplicative")
+DRAWS = 8
 MOST_DENSE_WEIGHTS = 2**30  # with gradients and Adam's moments, 16 GB
 
 _CLASSIFYING = "hpcml.tasks.events.objective:cross_entropy"
@@ -32,7 +33,7 @@ class Row:
     megabytes_a_sample: float = 0  # to train on a CPU; on the source grid, for each thousand cells
     dense_features: int = 0  # of each input cell, where a dense layer joins them to every output
     objective: str = ""
-    samples: bool = False  # whether it draws
+    samples: bool = False  # whether it draws by itself
     is_plain: bool = False  # a network from images to images, which `adapters` fits into the task
     extra: str | None = None  # the package that it needs beyond hpcml's own
 
@@ -105,7 +106,7 @@ _FIELD_SOLVER = {
     "weight_decay": 0.3,
     "patience": 20,
 }
-_FIELD_LOSS = {"loss": "auto", "huber": 0.25, "draws": 8}
+_FIELD_LOSS = {"loss": "auto", "huber": 0.25, "draws": DRAWS}
 _PLAIN_ADAM = {"power": 0.0, "weight_decay": 0.0, "loss": "mse", "steps": 100_000, "patience": 5}
 _RAIN_PAPER = {**_PLAIN_ADAM, "lr": 1e-3, "dropout": 0.3}
 _CONSTRAINTS_PAPER = {**_PLAIN_ADAM, "lr": 1e-5, "batch": 64, "dropout": 0.0}
@@ -149,9 +150,10 @@ MODELS: dict[str, dict[str, Row]] = {
         "googlenet": _network("googlenet:googlenet", 224, 70, _paper(10, 500), batch=16, lr=1e-4),
     },
     "fields": {
-        "linear": Row("hpcml.models.linear", {}),
-        "forest": Row("hpcml.models.cell_forest", {"trees": 100}),
-        "ridge": Row("hpcml.models.ridge", {"penalty": "search"}),
+        "linear": Row("hpcml.models.linear", {"draws": DRAWS}),
+        "glm": Row("hpcml.models.glm", {"draws": DRAWS}),
+        "forest": Row("hpcml.models.cell_forest", {"trees": 100, "draws": DRAWS}),
+        "ridge": Row("hpcml.models.ridge", {"penalty": "search", "draws": DRAWS}),
         "allconv": _field_network("allconv:allconv", 5, _RAIN_PAPER, **_FIELD_LOSS, dropout=0.3, lr=1e-3),
         "unet": _field_network("unet:unet", 3, _RAIN_PAPER, **_FIELD_LOSS, dropout=0.1, steps=3000),
         "vnet": _field_network("unet:vnet", 30, _RAIN_PAPER, **_FIELD_LOSS, dropout=0.1),

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from hpcml.data.shards import blocks
@@ -18,11 +19,11 @@ from hpcml.store.arrays import write_arrays
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.common.results import Results, read_results, write_table
-from hpcml.tasks.common.task import Evaluation, MemberOutput
+from hpcml.tasks.common.task import Evaluation, MemberOutput, Task
 from hpcml.verify import bootstrap
 from hpcml.workers.worker import Seat, claim_if_unsettled
 
-_SCORING = 3  # raised when scores or the files beside them change, so that stored runs are scored again
+_SCORING = 4  # raised when scores or the files beside them change, so that stored runs are scored again
 _ONLY_OF_SHARDS = ("parts", "files")
 _STATIONS_GONE = "The files of [stations] are gone, so there are no scores at those stations."
 
@@ -117,12 +118,14 @@ class Evaluate:
             write_table(out.table(name), table)
         for name, arrays in evaluation.arrays.items():
             write_arrays(out.schema / name, arrays)
+        if evaluation.maps:
+            output.write_whole(out.maps("test"), evaluation.maps)
         for name in EXTRAS:
             if fresh.exists(shards.folder / name):
                 with atomic.writing(out.schema / name) as temporary:
                     shutil.copyfile(shards.folder / name, temporary)
         for path in (out.table("scores"), out.scores):
-            atomic.write_text(path, evaluation.scores.to_csv(index=False))
+            atomic.write_text(path, marked(evaluation.scores, self.plan.task).to_csv(index=False))
 
     def _fingerprint(self) -> str:
         states = [[m.name, m.files.read_provenance() if m.is_done() else m.failure()] for m in self.members]
@@ -132,7 +135,8 @@ class Evaluate:
                 "scoring": _SCORING,
                 "data": self.plan.manifest.fingerprint,
                 "members": states,
-                "date": self.plan.experiment.report.date,
+                **self.plan.experiment.report.model_dump(include={"date", "rank_by"}),
+                "draws": [model.settings.get("draws") for model in self.plan.models.values()],
                 "stations": stations and stations.model_dump(mode="json", exclude={"files"}),
             }
         )
@@ -166,3 +170,8 @@ class Evaluate:
         if test_blocks < bootstrap.FEWEST_BLOCKS:
             notes.append(f"The test period has only {test_blocks} blocks of days, so its intervals are too narrow.")
         return notes
+
+
+def marked(scores: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """With the last column of scores.csv, which says what each score is of."""
+    return scores.assign(of=["draws" if task.is_of_draws(metric) else "mean" for metric in scores.metric])

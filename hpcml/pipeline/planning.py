@@ -112,6 +112,9 @@ def _checked(
     for scenario in scenarios.scenarios_of(plan):
         if not queued and scenario.inputs.paths and not scenario.is_done():
             scenario.open(sources.describe() if sources else plan.manifest, experiment.predictors.months)
+    if experiment.scenarios and not all(member.files.has_work() for member in members_of(plan)):
+        for text in task.warming_notes(sources.describe() if sources else plan.manifest):
+            progress.note(text)
     return plan, Preprocess(plan, sources)
 
 

@@ -17,6 +17,7 @@ class MapRow(NamedTuple):
     label: str
     colours: str | None = None  # by default a diverging scale around zero
     is_wetness: bool = False  # for rain: a brown-to-green scale in place of blue-to-red
+    dotted: Mapping[str, np.ndarray] = {}  # by title: the places to mark, as being significant
 
 
 def map_rows(lat: np.ndarray, lon: np.ndarray, rows: Sequence[MapRow]) -> Figure:
@@ -51,6 +52,10 @@ def map_rows(lat: np.ndarray, lon: np.ndarray, rows: Sequence[MapRow]) -> Figure
                 size = float(np.clip(4000 / field.size, 6, 90))
                 drawn = panel.scatter(lon, lat, size, field, edgecolors="black", linewidths=0.4, **style)
                 panel.margins(0.12)
+            if title in row.dotted:
+                every = (slice(None, None, -(-max(field.shape) // 40) if field.ndim == 2 else 1),) * field.ndim
+                is_dotted = row.dotted[title][every] == 1
+                panel.plot(lon[every][is_dotted], lat[every][is_dotted], "k.", markersize=2 if field.ndim == 2 else 5)
             panel.set(aspect=stretch, facecolor=_NO_DATA)
             panel.set_title(title, fontsize=9)
             panel.tick_params(labelsize=7)

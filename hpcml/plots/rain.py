@@ -43,7 +43,9 @@ def side_by_side(rows: Mapping[str, Mapping[str, np.ndarray]], label: str) -> Fi
     return figure
 
 
-def curves(lines: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log: str = "") -> Figure:
+def curves(
+    lines: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log: str = "", *, from_zero: bool = True
+) -> Figure:
     """A panel for each title, and one colour for each label. `log` names the logarithmic axes."""
     figure, axes = panels(lines, x_label, y_label, 5, 1.92 if len(lines) > 3 else 3)
     labels = list(dict.fromkeys(label for by_label in lines.values() for label in by_label))
@@ -61,7 +63,7 @@ def curves(lines: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str,
         if "y" in log and any((line.y > 1e-12).any() for line in by_label.values()):
             panel.set_yscale("log")
             _label_plainly(panel.yaxis)
-        else:
+        elif from_zero:
             panel.set_ylim(0, None)
     figure.legend(keys.values(), keys, loc="outside upper right", ncols=6, frameon=False, fontsize=8)
     return figure

@@ -16,6 +16,7 @@ from hpcml.tasks.common.changes import ScenarioChanges, changes_of, season_of
 from hpcml.tasks.common.ensembles import REFERENCES
 from hpcml.tasks.common.monthly import INPUTS, OBSERVED
 from hpcml.tasks.common.results import StoredRun
+from hpcml.verify.indices import INDICES
 from hpcml.verify.trends import FEWEST_YEARS
 
 
@@ -119,10 +120,10 @@ class Contents:
         changes = self.of_ensembles("changes")
         return changes[changes.model.isin(self.trained[:1])].drop_duplicates(["scenario", "variable"], keep="last")
 
-    @cached_property
-    def across_scenarios(self) -> pd.DataFrame:
-        summary = self.headline_changes.groupby("variable", sort=False).value.agg(["size", "mean", "min", "max"])
-        return summary[summary["size"] > 1]
+    @property
+    def ranked_by(self) -> str:
+        chosen = self.experiment.report.rank_by or next(iter(self.task.metrics))
+        return self.heading(chosen, "") if chosen in self.task.metrics else f"the bias of {INDICES[chosen][0]}"
 
     @cached_property
     def blend(self) -> dict[str, str]:

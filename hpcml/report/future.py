@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpcml.data.shards import blocks
+from hpcml.data.shards.schema import Schema
 from hpcml.plots.maps import MapRow, map_rows
 from hpcml.plots.ranking import interval_chart
 from hpcml.plots.series import Line, annual_panels
@@ -13,11 +14,15 @@ from hpcml.report.contents import Contents
 from hpcml.report.pictures import MOST_PANELS, cycle, line
 from hpcml.tasks.common import seasons
 from hpcml.tasks.common.changes import ScenarioChanges
-from hpcml.tasks.common.ensembles import ALL_VARIABLES
+from hpcml.tasks.common.ensembles import ALL_VARIABLES, CLIMATE_MODEL
+from hpcml.tasks.common.groups import Group
 from hpcml.tasks.common.monthly import INPUTS, OBSERVED
+from hpcml.tasks.common.target_grid import TargetGrid
 from hpcml.tasks.common.task import Picture
 
 SIGNIFICANT = 0.05
+
+_AGREEMENT = 80  # per cent
 
 
 def of_scenario(contents: Contents, projection: ScenarioChanges) -> Iterator[Picture]:
@@ -30,15 +35,34 @@ def of_scenario(contents: Contents, projection: ScenarioChanges) -> Iterator[Pic
 
 
 def across_scenarios(contents: Contents) -> Iterator[Picture]:
-    for variable in contents.across_scenarios.index:
-        own = contents.headline_changes[contents.headline_changes.variable == variable]
+    for variable, rows in contents.headline_changes.groupby("variable", sort=False):
         values = {
-            "with its 95% interval": own[["value", "low", "high"]].to_numpy(float).T,
-            "with the range of the members": own[["value", "least", "most"]].to_numpy(float).T,
+            "with its 95% interval": rows[["value", "low", "high"]].to_numpy(float).T,
+            "with the range of the members": rows[["value", "least", "most"]].to_numpy(float).T,
         }
         heading = f"Change of {variable}, {contents.units[variable]}"
-        chart = interval_chart(list(own.scenario + ", " + own.period), {heading: values}, zero=True)
-        yield Picture(f"Change of {variable} in each scenario", f"By {contents.trained[0]}.", chart, own)
+        chart = interval_chart(list(rows.scenario + ", " + rows.period), {heading: values}, zero=True)
+        yield Picture(f"Change of {variable} in each scenario", f"The mean, by {contents.trained[0]}.", chart, rows)
+
+
+def of_group(contents: Contents, group: Group) -> Iterator[Picture]:
+    schema, rows, tables = contents.stored.schema, [], []
+    if not schema.has_points:
+        return
+    grid, path = TargetGrid(schema), contents.stored.folder.maps(f"groups/{group.name}")
+    for number, (variable, units) in enumerate(contents.units.items()):
+        maps = {
+            kind: grid.read_map(path, f"{variable}_mean_change_{kind}")
+            for kind in ("least", "median", "most", "agreement")
+        }
+        fields, is_rain = {kind: schema.on_target(values) for kind, values in maps.items()}, schema.is_wetness(number)
+        agreement = fields.pop("agreement")
+        label = f"change of {variable}, {'%' if is_rain else units}"
+        rows.append(MapRow(fields, label, is_wetness=is_rain, dotted={"median": agreement >= _AGREEMENT}))
+        tables.append(pd.DataFrame({"variable": variable, **_places(schema), **maps}))
+    caption = f"The mean, by {group.model}. Dots mark where at least {_AGREEMENT}% of the scenarios agree on the sign."
+    figure = map_rows(schema.constants["lat"], schema.constants["lon"], rows)
+    yield Picture(f"Agreement in the group {group.name}", caption, figure, pd.concat(tables))
 
 
 def violations(contents: Contents) -> Iterator[Picture]:
@@ -49,10 +73,10 @@ def violations(contents: Contents) -> Iterator[Picture]:
     lines = {}
     for model in [name for name in contents.trained if numbers.value[numbers.model == name].any()]:
         for source, annual in sources.items():
-            if len(own := contents.series(annual, model, ALL_VARIABLES, "violations")):
+            if len(series := contents.series(annual, model, ALL_VARIABLES, "violations")):
                 # Averaging hides what single networks do.
-                own["ensemble"] = own.drop(columns="ensemble").mean(axis=1).fillna(own["ensemble"])
-                lines[f"{model}, from {source}"] = [line(own, "mean of the members", band=True)]
+                series["ensemble"] = series.drop(columns="ensemble").mean(axis=1).fillna(series["ensemble"])
+                lines[f"{model}, from {source}"] = [line(series, "mean of the members", band=True)]
     if lines:
         caption = "The share of days and points whose variables are out of order. Models that are not shown have none."
         yield Picture(
@@ -64,8 +88,11 @@ def _course(contents: Contents, projection: ScenarioChanges, variable: str) -> P
     observed = contents.series(contents.annual, OBSERVED, variable)
     lines = {}
     for model in contents.trained[:MOST_PANELS]:
-        own = contents.series(projection.annual, model, variable)
-        lines[model] = [line(own, "ensemble", band=True), *_trend_lines(projection, model, variable, own["ensemble"])]
+        series = contents.series(projection.annual, model, variable)
+        lines[model] = [
+            line(series, "ensemble", band=True),
+            *_trend_lines(projection, model, variable, series["ensemble"]),
+        ]
         lines[model] += [line(observed, "observed", "observed")] if len(observed) else []
     caption = (
         "Means over the target and the season. A free-running climate model has its own weather, so compare its "
@@ -78,11 +105,11 @@ def _course(contents: Contents, projection: ScenarioChanges, variable: str) -> P
 
 def _cycles(contents: Contents, projection: ScenarioChanges, variable: str) -> Iterator[Picture]:
     table, model = projection.monthly, contents.trained[0]
-    own = table[(table.model == model) & (table.member == "ensemble") & (table.variable == variable)]
-    season = blocks.seasons_of(own.month.to_numpy(int), contents.months)
+    rows = table[(table.model == model) & (table.member == "ensemble") & (table.variable == variable)]
+    season = blocks.seasons_of(rows.month.to_numpy(int), contents.months)
     if projection.change_periods:
         chosen = [projection.reference, *projection.change_periods[-4:]]
-        sources = {seasons.spell(years): own[np.isin(season, years)] for years in chosen}
+        sources = {seasons.spell(years): rows[np.isin(season, years)] for years in chosen}
         yield from cycle(
             contents, variable, sources, f"Annual cycle of {variable} under {projection.name}", f"By {model}."
         )
@@ -90,9 +117,9 @@ def _cycles(contents: Contents, projection: ScenarioChanges, variable: str) -> I
 
 def _trend_lines(projection: ScenarioChanges, model: str, variable: str, series: pd.Series) -> Iterator[Line]:
     table = projection.trends
-    own = table[(table.model == model) & (table.variable == variable) & (table.member == "ensemble")]
+    rows = table[(table.model == model) & (table.variable == variable) & (table.member == "ensemble")]
     for years in projection.trend_periods:
-        for trend in own[own.period == seasons.spell(years)].itertuples():
+        for trend in rows[rows.period == seasons.spell(years)].itertuples():
             ends = years[[0, -1]]
             values = series.reindex(years).mean() + trend.value / 100 * (ends - years.mean())
             if trend.p < SIGNIFICANT:
@@ -105,35 +132,57 @@ def _change_maps(contents: Contents, projection: ScenarioChanges) -> Iterator[Pi
     schema = contents.stored.schema
     if not (schema.has_points and projection.change_periods):
         return
-    before = projection.mean_map(projection.reference)
-    changes = {seasons.spell(years): projection.mean_map(years) - before for years in projection.change_periods[-4:]}
-    lat, lon, rows, tables = schema.constants["lat"], schema.constants["lon"], [], []
+    grid, path, model = TargetGrid(schema), contents.stored.folder.maps(projection.name), contents.trained[0]
+    periods = [seasons.spell(years) for years in projection.change_periods[-3:]]
+    panels = {f"{model}, {period}": (model, period) for period in periods}
+    panels |= (
+        {f"{CLIMATE_MODEL}, {periods[-1]}": (CLIMATE_MODEL, periods[-1])} if CLIMATE_MODEL in projection.models else {}
+    )
+    rows, tables = [], []
     for number, (variable, units) in enumerate(contents.units.items()):
-        fields = {period: schema.on_target(values[number]) for period, values in changes.items()}
-        rows.append(MapRow(fields, f"change of {variable}, {units}", is_wetness=schema.is_wetness(number)))
-        place = {"variable": variable, "lat": lat.flat[schema.points], "lon": lon.flat[schema.points]}
-        tables += [pd.DataFrame(place | {"period": period, "change": own[number]}) for period, own in changes.items()]
-    caption = f"By {contents.trained[0]}, against {seasons.spell(projection.reference)}."
-    yield Picture(f"Map of the change under {projection.name}", caption, map_rows(lat, lon, rows), pd.concat(tables))
+        is_rain, fields, dotted = schema.is_wetness(number), {}, {}
+        for title, (source, period) in panels.items():
+            maps = {
+                kind: grid.read_map(path, f"{variable}_mean_{kind}", model=source, period=period)
+                for kind in ("change", "significant")
+            }
+            fields[title], dotted[title] = map(schema.on_target, maps.values())
+            tables.append(
+                pd.DataFrame({"variable": variable, **_places(schema), "model": source, "period": period, **maps})
+            )
+        rows.append(MapRow(fields, f"change of {variable}, {'%' if is_rain else units}", None, is_rain, dotted))
+    caption = (
+        f"The mean, against {seasons.spell(projection.reference)}. Dots mark a significant change, at a false discovery "
+        f"rate of 10%. maps/{projection.name}.nc has every index and model."
+    )
+    figure = map_rows(schema.constants["lat"], schema.constants["lon"], rows)
+    yield Picture(f"Map of the change under {projection.name}", caption, figure, pd.concat(tables))
+
+
+def _places(schema: Schema) -> dict[str, np.ndarray]:
+    return {axis: schema.constants[axis].flat[schema.points] for axis in ("lat", "lon")}
 
 
 def _inputs(contents: Contents, projection: ScenarioChanges) -> Iterator[Picture]:
     annual = projection.annual[projection.annual.model == INPUTS]
     means, outside = {}, {}
     for variable in annual.variable.unique():
-        own = contents.series(annual, INPUTS, variable)
+        series = contents.series(annual, INPUTS, variable)
         title = f"{variable}, {contents.input_units[variable]}"
-        means[title] = [line(own, "as the models get it"), *_trend_lines(projection, INPUTS, variable, own["ensemble"])]
+        means[title] = [
+            line(series, "after any adjustment"),
+            *_trend_lines(projection, INPUTS, variable, series["ensemble"]),
+        ]
         outside[variable] = [line(contents.series(annual, INPUTS, variable, "outside"), "of cells and days")]
     yield Picture(
         f"Predictors under {projection.name}",
-        "After any adjustment.",
+        "With their warming.",
         annual_panels(means, contents.year_label, "Mean over the cells", share=False),
         annual[annual.statistic == "mean"],
     )
     yield Picture(
         f"Inputs outside the training range under {projection.name}",
-        "Values above or below all that their cell had in the training period. There the models extrapolate.",
+        "Values that the models get above or below all that their cell had in training. There they extrapolate.",
         annual_panels(outside, contents.year_label, "Share, %"),
         annual[annual.statistic == "outside"],
     )

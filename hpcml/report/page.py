@@ -15,6 +15,7 @@ import hpcml
 from hpcml.experiment import Experiment
 from hpcml.report import future, pictures
 from hpcml.report.contents import Contents
+from hpcml.report.outlook import Outlook
 from hpcml.store import atomic
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.common.results import StoredRun, write_table
@@ -41,7 +42,12 @@ def write(folder: RunFolder, experiment: Experiment, failed_scenarios: dict[str,
     environment.filters |= {"saved": save, "number": _number}
     with matplotlib.rc_context({"text.parse_math": False}):  # a $ in a name or a unit is text
         page = environment.get_template(contents.task.page).render(
-            name=folder.path.name, version=hpcml.__version__, c=contents, pictures=pictures, future=future
+            name=folder.path.name,
+            version=hpcml.__version__,
+            c=contents,
+            outlook=Outlook(contents),
+            pictures=pictures,
+            future=future,
         )
     atomic.write_text(out / folder.report.name, page)
 

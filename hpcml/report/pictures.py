@@ -20,12 +20,12 @@ _CHARTED_METRICS = 3
 
 
 def ranking(contents: Contents, variable: str) -> Picture:
-    own = {split: tables[variable] for split, tables in reversed(contents.tables.items()) if variable in tables}
+    by_split = {split: tables[variable] for split, tables in reversed(contents.tables.items()) if variable in tables}
     charted = {
         contents.heading(metric, variable): {
-            split: t.xs(metric, axis=1, level=1).to_numpy().T for split, t in own.items()
+            split: t.xs(metric, axis=1, level=1).to_numpy().T for split, t in by_split.items()
         }
-        for metric in own["test"]["value"].columns[:_CHARTED_METRICS]
+        for metric in by_split["test"]["value"].columns[:_CHARTED_METRICS]
     }
     scores = contents.stored.scores.query("member == 'ensemble' and split in ['validation', 'test']")
     chart = interval_chart(contents.stored.models, charted)
@@ -72,10 +72,10 @@ def annual_values(contents: Contents) -> Iterator[Picture]:
     for variable, units in contents.units.items():
         observed, lines = contents.series(contents.annual, OBSERVED, variable), {}
         for model in contents.trained[:MOST_PANELS] if len(observed) > 2 else ():
-            if len(own := contents.series(contents.annual, model, variable)):
+            if len(series := contents.series(contents.annual, model, variable)):
                 r = correlations.get((model, variable))
                 lines[model if r is None else f"{model}, r = {r:.2f}"] = [
-                    line(own, "ensemble"),
+                    line(series, "ensemble"),
                     line(observed, "observed", "observed"),
                 ]
         if lines:
@@ -89,8 +89,8 @@ def annual_cycles(contents: Contents) -> Iterator[Picture]:
     table = contents.stored.table("monthly").query("split == 'test' and member == 'ensemble' and statistic == 'mean'")
     names = {"observed": OBSERVED} | {name: name for name in contents.trained[:4]}
     for variable in contents.units:
-        own = table[table.variable == variable]
-        sources = {label: own[own.model == name] for label, name in names.items()}
+        rows = table[table.variable == variable]
+        sources = {label: rows[rows.model == name] for label, name in names.items()}
         yield from cycle(contents, variable, sources, f"Annual cycle of {variable}", "Test period.")
 
 
@@ -98,7 +98,7 @@ def cycle(
     contents: Contents, variable: str, sources: dict[str, pd.DataFrame], title: str, caption: str
 ) -> Iterator[Picture]:
     """From rows of monthly means for each line."""
-    table = pd.DataFrame({label: seasons.cycle(own, contents.months) for label, own in sources.items()})
+    table = pd.DataFrame({label: seasons.cycle(rows, contents.months) for label, rows in sources.items()})
     if len(table.dropna(how="all")) > 2:
         lines = {str(label): values.to_numpy() for label, values in table.items()}
         figure = annual_cycle(

@@ -22,6 +22,7 @@ _OWN_NAMES = (
     "schema",
     "tables",
     "figures",
+    "maps",
     "results.json",
     "report.html",
     "superseded",
@@ -82,6 +83,9 @@ class RunFolder:
 
     def table(self, name: str) -> Path:
         return self.path / "tables" / f"{name}.csv"
+
+    def maps(self, name: str) -> Path:
+        return self.path / "maps" / f"{name}.nc"
 
     def scenario(self, name: str) -> Path:
         return self.path / "scenarios" / name

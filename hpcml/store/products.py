@@ -169,7 +169,7 @@ def scenarios(run: RunFolder) -> dict[str, Product]:
 
 
 def scenario_scores(run: RunFolder) -> Product:
-    """scores.csv with the scenarios' rows."""
+    """scores.csv with the scenarios' rows, and the tables and maps of their indices."""
     return Product(run, run.path, run.table("changes").with_suffix(".json"))
 
 

@@ -26,7 +26,7 @@ class Scorer:
     - pearson, the correlation in time;
     - p98_bias, the predicted less the observed 98th percentile (the smallest value that 98% of days do not exceed).
 
-    Where there are draws, wet days and the percentile come from one draw a day, since their mean has no extremes.
+    Only the CRPS is of the draws; `verify.indices` judges their extremes and wet days.
     `blocks` names the block of each day; intervals resample whole blocks.
     """
 
@@ -42,12 +42,11 @@ class Scorer:
     ) -> dict[str, np.ndarray]:
         """Add arrays of days x points, and `draws` as days x draws x points. Return the scores of each point."""
         known = ~np.isnan(prediction + truth)
-        single = prediction if draws is None else draws[np.arange(len(draws)), np.arange(len(draws)) % draws.shape[1]]
         f, y = (np.where(known, values, 0).astype(float) for values in (prediction, truth))
         terms = {"pairs": known, "mse": (f - y) ** 2, "mae": np.abs(f - y), "bias": f - y}
         terms["reference"] = np.where(known, reference - y, 0) ** 2
         if self._is_rain:
-            terms["wet_frequency"] = known & (single >= WET)
+            terms["wet_frequency"] = known & (prediction >= WET)
             terms["wet_frequency_bias"] = terms["wet_frequency"].astype(float) - (y >= WET)
         if draws is not None:
             terms["crps"] = np.where(known, fair_crps(draws, truth), 0)
@@ -55,7 +54,10 @@ class Scorer:
             self._keep(name, self._counts @ (self._by_block @ values.sum(axis=1)))
 
         pearson = self._pearson(f, y, known)
-        by_point = {"pearson": pearson, "p98_bias": self._percentile(single, known) - self._percentile(truth, known)}
+        by_point = {
+            "pearson": pearson,
+            "p98_bias": self._percentile(prediction, known) - self._percentile(truth, known),
+        }
         for name, values in by_point.items():
             self._keep(name, np.nansum(values, axis=1))
             self._keep(f"{name} points", (~np.isnan(values)).sum(axis=1))

@@ -7,6 +7,7 @@ from scipy.special import stdtr, stdtrit
 
 LONGEST_GAP = 10  # missing years that a line may bridge
 FEWEST_YEARS = 5
+CLIMATE_YEARS = 30
 
 
 class Trend(NamedTuple):
@@ -22,6 +23,11 @@ class Trend(NamedTuple):
 def stretches(years: np.ndarray) -> list[np.ndarray]:
     """Split rising years at each gap that is too long to draw a trend line through."""
     return np.split(years, np.flatnonzero(np.diff(years) > LONGEST_GAP + 1) + 1) if len(years) else []
+
+
+def climate_periods(years: np.ndarray) -> list[np.ndarray]:
+    """Each unbroken stretch of rising years, cut evenly into periods of at most 30."""
+    return [part for stretch in stretches(years) for part in np.array_split(stretch, -(-len(stretch) // CLIMATE_YEARS))]
 
 
 def trend(years: np.ndarray, values: np.ndarray) -> Trend | None:

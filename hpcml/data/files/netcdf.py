@@ -190,7 +190,7 @@ def save_for_reading(data: xr.Dataset | xr.DataArray, path: Path) -> None:
     if isinstance(data, xr.DataArray) and data.name is None:
         raise InputError("give the array the name of its predictor, or give a dataset.")
     dataset = (data.to_dataset() if isinstance(data, xr.DataArray) else data).drop_encoding()
-    dataset.attrs = {}
+    dataset.attrs = {key: value for key, value in data.attrs.items() if isinstance(value, str)}
     for variable in dataset.variables.values():
         variable.attrs = {key: value for key, value in variable.attrs.items() if np.asarray(value).dtype.kind in "Ufiu"}
     dataset.to_netcdf(path, engine="netcdf4")

@@ -28,8 +28,7 @@ def write(path: Path, pieces: Iterable[xr.Dataset], attributes: Callable[[], dic
     pieces = iter(pieces)
     first = next(pieces)
     (along,) = first["time"].dims
-    made = f"hpcml {hpcml.__version__}"
-    first.attrs |= {"Conventions": "CF-1.8", "source": made, "history": f"{datetime.now(UTC):%Y-%m-%d} {made}"}
+    first.attrs |= _origin()
     timed = [str(name) for name, variable in first.variables.items() if along in variable.dims]
     encoding: dict = {name: {"_FillValue": None} for name in first.coords}
     for name in timed:
@@ -44,3 +43,14 @@ def write(path: Path, pieces: Iterable[xr.Dataset], attributes: Callable[[], dic
                 for name in timed:
                     file[name][tuple(end if d == along else slice(None) for d in piece[name].dims)] = piece[name].values
             file.setncatts({name: text for name, text in attributes().items() if text})
+
+
+def write_whole(path: Path, dataset: xr.Dataset) -> None:
+    with atomic.writing(path) as temporary:
+        encoding = {name: {"_FillValue": None} for name in dataset.coords}
+        dataset.assign_attrs(_origin()).to_netcdf(temporary, engine="netcdf4", encoding=encoding)
+
+
+def _origin() -> dict[str, str]:
+    made = f"hpcml {hpcml.__version__}"
+    return {"Conventions": "CF-1.8", "source": made, "history": f"{datetime.now(UTC):%Y-%m-%d} {made}"}

@@ -84,7 +84,7 @@ class TrainingClimate:
         rounding = 1e-5 * np.maximum(np.abs(low), np.abs(high))
         return ((x < low - rounding) | (x > high + rounding)).mean(axis=(2, 3))
 
-    def as_in_shards(self, x: np.ndarray, own_days: np.ndarray, calendar: str) -> np.ndarray:
+    def as_in_shards(self, x: np.ndarray, days: np.ndarray, calendar: str) -> np.ndarray:
         """With the transforms, and with the static predictors of the training."""
         channels = self.schema.manifest.channels
         result = np.empty((len(x), len(channels), *x.shape[2:]), np.float32)
@@ -95,9 +95,9 @@ class TrainingClimate:
                 if is_changing
                 else np.tile(self.schema.constants[f"static.{name}"], (1, self.schema.steps_a_day, 1))
             )
-            result[:, number] = transformed(name, channel.transform, values, own_days, calendar)
+            result[:, number] = transformed(name, channel.transform, values, days, calendar)
         return result
 
     def _physical(self, x: np.ndarray) -> np.ndarray:
-        own = zip(self.numbers, self.channels, strict=True)
-        return np.stack([_INVERSES[channel.transform](x[:, number].astype(float)) for number, channel in own], 1)
+        changing = zip(self.numbers, self.channels, strict=True)
+        return np.stack([_INVERSES[channel.transform](x[:, number].astype(float)) for number, channel in changing], 1)

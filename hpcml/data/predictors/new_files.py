@@ -135,12 +135,12 @@ class NewFiles:
         is_level_fixed = "@" in asked or level is None
         exact = [
             key
-            for key, own in present.items()
-            if key.lower() in map(str.lower, spellings) and (is_level_fixed or own in (None, level))
+            for key, at in present.items()
+            if key.lower() in map(str.lower, spellings) and (is_level_fixed or at in (None, level))
         ]
         if exact or name in self._renamed:
             return sorted(exact, key=lambda key: key != asked)[:1]
-        return [key for key, own in present.items() if names.quantity(key, own) == names.quantity(name, level)][:1]
+        return [key for key, at in present.items() if names.quantity(key, at) == names.quantity(name, level)][:1]
 
 
 class NewDays:
@@ -162,9 +162,9 @@ class NewDays:
 
         Up to `before` earlier days are put in front of a run, and the last value is their number.
         """
-        own, source = np.flatnonzero(self.months // 100 == year), self.source
+        of_year, source = np.flatnonzero(self.months // 100 == year), self.source
         length = int(np.clip(BYTES_A_READ // (8 * len(source.names) * source.steps * source.grid.lat.size), 1, most))
-        for piece in cut(own, length):
+        for piece in cut(of_year, length):
             rows = np.arange(max(0, piece[0] - before), piece[-1] + 1)
             yield (
                 self.days[rows],

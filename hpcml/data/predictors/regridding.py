@@ -79,25 +79,25 @@ def _multiples(step: float, low: float, high: float) -> np.ndarray:
 
 
 def _weights(variable: DailyVariable, grid: Grid, notes: list[str]) -> sparse.csr_array:
-    own, where = variable.grid, f"{variable.layouts[0].path}: '{variable.layouts[0].name}'"
-    if own is None or len(own.shape) != 2 or min(own.shape) < min(2, *grid.shape):
+    source, where = variable.grid, f"{variable.layouts[0].path}: '{variable.layouts[0].name}'"
+    if source is None or len(source.shape) != 2 or min(source.shape) < min(2, *grid.shape):
         raise InputError(f"{where} is on no grid with latitudes and longitudes.")
-    at = regrid.positions(own, grid)
-    for number, axis in enumerate(own.axes or ()):
+    at = regrid.positions(source, grid)
+    for number, axis in enumerate(source.axes or ()):
         between = at[..., number][np.abs(at[..., number] - at[..., number].round()) > 0.01]
         gaps = np.diff(axis)[between[(between > 0) & (between < len(axis) - 1)].astype(int)]
         if len(gaps) and gaps.max() > _WIDEST_GAP * np.median(np.diff(axis)):
             raise InputError(f"{where} has a hole of {gaps.max():g} degrees where the predictors lie.")
-    at[..., 1] *= not own.is_global
-    beyond = np.maximum(-at, at - np.subtract(own.shape, 1)).clip(0)
+    at[..., 1] *= not source.is_global
+    beyond = np.maximum(-at, at - np.subtract(source.shape, 1)).clip(0)
     # In cells of the coarser grid.
-    beyond = (beyond * np.minimum(1, own.steps / grid.steps)).max(axis=-1)
+    beyond = (beyond * np.minimum(1, source.steps / grid.steps)).max(axis=-1)
     if (beyond > 1.01).any():
         raise InputError(
             f"{where} does not cover the predictors, which span latitudes {grid.lat.min():g} to "
             f"{grid.lat.max():g} and longitudes {grid.lon.min():g} to {grid.lon.max():g}: "
             f"{(beyond > 1.01).sum()} points lie more than a cell outside. "
-            f"Near them: {places.extent(own.lat, own.lon)}"
+            f"Near them: {places.extent(source.lat, source.lon)}"
         )
     edge = (
         f"{(beyond > 0.01).sum()} of the {beyond.size} predictor points lie up to a cell beyond the files' grid, "
@@ -105,10 +105,10 @@ def _weights(variable: DailyVariable, grid: Grid, notes: list[str]) -> sparse.cs
     )
     if (beyond > 0.01).any() and edge not in notes:
         notes.append(edge)
-    weights = regrid.bilinear(own, grid)
-    if not variable.is_rain or (np.abs(at - at.round()).max() < 0.01 and np.allclose(own.steps, grid.steps, 0.1)):
+    weights = regrid.bilinear(source, grid)
+    if not variable.is_rain or (np.abs(at - at.round()).max() < 0.01 and np.allclose(source.steps, grid.steps, 0.1)):
         return weights
-    areas = regrid.conservative(own, grid)
+    areas = regrid.conservative(source, grid)
     covered = areas.sum(axis=1)
     return sparse.csr_array(
         sparse.diags_array(1 / covered.clip(1e-9)) @ areas + sparse.diags_array(1.0 * (covered < 1e-9)) @ weights

@@ -23,7 +23,7 @@ from hpcml.experiment.sections import Predictors
 class PredictorSource:
     def __init__(self, paths: list[Path], section: Predictors) -> None:
         layouts = find_variables(paths, section.variables, section.region, section.select)
-        changing = {name: own for name, own in layouts.items() if not static.is_static(own)} or layouts
+        changing = {name: found for name, found in layouts.items() if not static.is_static(found)} or layouts
         name, (layout, *_) = next(iter(changing.items()))
         where, grid = f"{layout.path}: '{name}'", layout.places.grid
         if grid is None or len(grid.shape) != 2:
@@ -49,8 +49,8 @@ class PredictorSource:
         self.steps = section.steps_a_day
         self.shape = (len(self.names), *[self.steps] * (self.steps > 1), *self.grid.shape)
         self.static = {
-            name: static.read(name, own, self.grid, section)
-            for name, own in layouts.items()
+            name: static.read(name, found, self.grid, section)
+            for name, found in layouts.items()
             if name not in self.variables
         }
         self._described = [_describe(name, self.static.get(name) or self.variables[name]) for name in section.variables]
@@ -62,7 +62,7 @@ class PredictorSource:
         with formats.keeping_open():
             for name, reader in self._readers.items():
                 gaps.check_valid(reader.read, self.variables[name])
-            found = {n: gaps.always_missing(own.read, self.variables[n].days) for n, own in self._readers.items()}
+            found = {n: gaps.always_missing(r.read, self.variables[n].days) for n, r in self._readers.items()}
         return {name: cells for name, cells in found.items() if cells is not None}
 
     def has(self, wanted: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ class PredictorSource:
         with formats.keeping_open():
             values = {name: reader.read(wanted) for name, reader in self._readers.items()}
         filled = {} if filled is None else filled
-        filled |= {name: gaps.fill(own, self.always_missing.get(name)) for name, own in values.items()}
+        filled |= {name: gaps.fill(fields, self.always_missing.get(name)) for name, fields in values.items()}
         values |= dict(zip(self.indices.names, self.indices(values), strict=True))
         values |= {name: field.values[None] for name, field in self.static.items()}
         result = np.empty((len(wanted), *self.shape), dtype=np.float32)

@@ -20,7 +20,7 @@ def has_history(days: np.ndarray, before: int) -> np.ndarray:
 
 class Schema:
     def __init__(self, manifest: Manifest, folder: Path) -> None:
-        self.manifest, self.folder = manifest, folder
+        self.manifest, self.folder, self._arrays = manifest, folder, dict[str, dict[str, np.ndarray]]()
         self.calendar, self.steps_a_day, self.days_before = (
             manifest.calendar,
             manifest.steps_a_day,
@@ -31,9 +31,14 @@ class Schema:
     def channels(self) -> list[str]:
         return [channel.name for channel in self.manifest.channels]
 
-    @cached_property
+    @property
     def constants(self) -> dict[str, np.ndarray]:
-        return read_arrays(self.folder / CONSTANTS)
+        return self.arrays(CONSTANTS)
+
+    def arrays(self, file: str) -> dict[str, np.ndarray]:
+        if file not in self._arrays:
+            self._arrays[file] = read_arrays(self.folder / file)
+        return self._arrays[file]
 
     @property
     def has_points(self) -> bool:

@@ -1,9 +1,7 @@
 """From a scenario's runs of days to a file for each model, and the monthly means that the report reads."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,92 +11,74 @@ from safetensors.numpy import load_file
 from hpcml.data import days
 from hpcml.data.files import output
 from hpcml.data.predictors.climate import TrainingClimate
-from hpcml.data.predictors.new_files import NewDays
 from hpcml.store.arrays import write_arrays
-from hpcml.tasks.common import monthly, new_inputs
-from hpcml.tasks.common.daily_task import DailyTask
+from hpcml.tasks.common import monthly
+from hpcml.tasks.common.daily_task import DailyTask, Writer
+from hpcml.tasks.common.ensembles import ENSEMBLE
 from hpcml.tasks.common.forecast import Forecast
-from hpcml.tasks.common.results import SCENARIO_MAPS, SCENARIO_MONTHLY, write_table
+from hpcml.tasks.common.new_inputs import Inputs
+from hpcml.tasks.common.results import SCENARIO_MONTHLY, write_table
 from hpcml.tasks.common.trained import TrainedModels
 
 
-def keep_run(folder: Path, inputs: new_inputs.Inputs, forecasts: Iterable[tuple[str, Forecast]]) -> None:
-    write_arrays(folder / "inputs", {"days": inputs.days, "means": inputs.means, "outside": inputs.outside})
+def keep_run(folder: Path, inputs: Inputs, forecasts: Iterable[tuple[str, Forecast]], trained: TrainedModels) -> None:
+    warming = {} if inputs.warming is None else {"warming": inputs.warming}
+    write_arrays(folder / "inputs", {"days": inputs.days, "means": inputs.means, "outside": inputs.outside, **warming})
     for name, forecast in forecasts:
         arrays = {"mean": forecast.mean} | {str(number): member.mean for number, member in forecast.members.items()}
-        if forecast.draws is not None:  # one for each member; all of them would fill a disk
-            arrays["draws"] = forecast.draws[:, :: forecast.draws.shape[1] // len(forecast.members)]
+        if forecast.draws is not None:  # as many as one member has, from all members
+            arrays["draws"] = forecast.draws[:, :: len(forecast.members)]
         write_arrays(folder / f"{name}.safetensors", arrays)
 
 
-def join(
-    name: str, runs: list[Path], source: NewDays, trained: TrainedModels, gaps: Counter[str], adjust: str, folder: Path
-) -> dict[str, Any]:
-    """Write the files into `folder`, and return what the scenario's summary says of them."""
-    calendar, climate = source.source.calendar, TrainingClimate(trained.schema)
-    inputs = [load_file(run / "inputs") for run in runs]
-    notes = new_inputs.account(source, climate, [own["outside"] for own in inputs], gaps)
+class Joiner:
+    """Writes into `folder`. `about` has the global attributes that all files share."""
 
-    everyday, means, outside = (np.concatenate([own[key] for own in inputs]) for key in ("days", "means", "outside"))
-    months = days.stamps(everyday, calendar) // 100
-    rows: list[tuple] = []
-    for number, channel in enumerate(climate.channels):
-        for statistic, values in {"mean": means, "outside": 100 * outside}.items():
-            key = (monthly.INPUTS, "ensemble", name, channel.name, statistic)
-            rows += [(*key, *row) for row in monthly.by_month(months, values[:, number], np.ones(len(months)))]
-    for model in trained.names:
-        is_mapped = trained.schema.has_points and model == trained.names[0]
-        gathered = _Gathered(trained, model, calendar, folder / SCENARIO_MAPS if is_mapped else None)
-        title = {
-            "title": f"{model} under the scenario {name}",
-            "adjustment": adjust,
-            "comment": " ".join(notes),
-        }
-        output.write(folder / f"{model}.nc", gathered.datasets(runs, inputs), title.copy)
-        rows += [(model, member, name, *row) for member, sums in gathered.sums.items() for row in sums.rows(months)]
-    write_table(folder / SCENARIO_MONTHLY, pd.DataFrame(rows, columns=monthly.COLUMNS))
-    return {"models": trained.names, "calendar": calendar, "notes": notes}
-
-
-class _Gathered:
-    """The sums of one model, taken while its file is written."""
-
-    def __init__(self, trained: TrainedModels, model: str, calendar: str, maps: Path | None) -> None:
-        self.trained, self.model, self.calendar, self.maps = trained, model, calendar, maps
-        self.sums: dict[str, monthly.DailySums] = {}
-        self._year, self._of_year = 0, dict[str, np.ndarray]()
-
-    def datasets(self, runs: list[Path], inputs: list[dict[str, np.ndarray]]) -> Iterator[xr.Dataset]:
-        task, schema = self.trained.task, self.trained.schema
-        assert isinstance(task, DailyTask)
-        as_dataset, start = task.writer(self.trained.stored, self.model), 0
-        labelled = schema.constants.get("labelled", slice(None)) if schema.has_points else slice(None)
-        length = sum(len(own["days"]) for own in inputs)
-        for run, own in zip(runs, inputs, strict=True):
-            arrays = load_file(run / f"{self.model}.safetensors")
-            members = {number: Forecast(arrays[str(number)]) for number in self.trained.members.get(self.model, ())}
-            forecast = Forecast(arrays["mean"], arrays.get("draws"), members)
-            for member, values in [("ensemble", forecast), *members.items()]:
-                sums = self.sums.get(str(member)) or monthly.DailySums(length, list(task.units(schema)), schema)
-                self.sums[str(member)] = sums
-                sums.add(values.mean[..., labelled], slice(start, start + len(own["days"])))
-            if self.maps:
-                self._add_to_maps(self.maps, days.stamps(own["days"], self.calendar) // 100, forecast.mean)
-            start += len(own["days"])
-            yield as_dataset(own["days"], self.calendar, forecast)
-
-    def _add_to_maps(self, folder: Path, months: np.ndarray, values: np.ndarray) -> None:
-        """A file for each year, with each month's `days` and its `total` as variables x points."""
-        variables = len(self.trained.task.units(self.trained.schema))  # several labels of a day are one variable
-        values = values.reshape(len(values), variables, -1, values.shape[-1]).mean(axis=2)
-        if self._year != months[0] // 100:
-            self._year, self._of_year = (
-                months[0] // 100,
-                {"days": np.zeros(12), "total": np.zeros((12, *values.shape[1:]))},
-            )
-        for month in np.unique(months):
-            self._of_year["days"][month % 100 - 1] += (months == month).sum()
-            self._of_year["total"][month % 100 - 1] += values[months == month].sum(axis=0, dtype=float)
-        write_arrays(
-            folder / f"{self._year}.safetensors", {name: own.astype("f4") for name, own in self._of_year.items()}
+    def __init__(self, name: str, runs: list[Path], calendar: str, trained: TrainedModels, folder: Path) -> None:
+        self.name, self.runs, self.calendar, self.trained, self.folder = name, runs, calendar, trained, folder
+        self.inputs = [load_file(run / "inputs") for run in runs]
+        self.days, self.means, self.outside = (
+            np.concatenate([arrays[key] for arrays in self.inputs]) for key in ("days", "means", "outside")
         )
+        self.months, self._rows = days.stamps(self.days, calendar) // 100, list[tuple]()
+
+    def write_trained(self, model: str, task: DailyTask, about: dict[str, str]) -> None:
+        def forecast_of(number: int) -> Forecast:
+            arrays = load_file(self.runs[number] / f"{model}.safetensors")
+            members = {member: Forecast(arrays[str(member)]) for member in self.trained.members.get(model, ())}
+            return Forecast(arrays["mean"], arrays.get("draws"), members, self.inputs[number].get("warming"))
+
+        self._write(model, forecast_of, task.writer(self.trained.stored, model, is_weather=True), about)
+
+    def write_baseline(
+        self, name: str, read: Callable[[np.ndarray], np.ndarray], writer: Writer, about: dict[str, str]
+    ) -> None:
+        self._write(name, lambda number: Forecast(read(self.inputs[number]["days"])), writer, about)
+
+    def write_monthly(self) -> None:
+        rows: list[tuple] = []
+        for number, channel in enumerate(TrainingClimate(self.trained.schema).channels):
+            for statistic, values in {"mean": self.means, "outside": 100 * self.outside}.items():
+                key = (monthly.INPUTS, ENSEMBLE, self.name, channel.name, statistic)
+                rows += [(*key, *row) for row in monthly.by_month(self.months, values[:, number], np.ones(len(values)))]
+        write_table(self.folder / SCENARIO_MONTHLY, pd.DataFrame(rows + self._rows, columns=monthly.COLUMNS))
+
+    def _write(self, model: str, forecast_of: Callable[[int], Forecast], writer: Writer, about: dict[str, str]) -> None:
+        schema, sums = self.trained.schema, dict[str, monthly.DailySums]()
+        variables = list(self.trained.task.units(schema))
+        labelled = schema.constants.get("labelled", slice(None)) if schema.has_points else slice(None)
+
+        def datasets() -> Iterator[xr.Dataset]:
+            start = 0
+            for number, inputs in enumerate(self.inputs):
+                forecast, rows = forecast_of(number), slice(start, start := start + len(inputs["days"]))
+                for member, values in [(ENSEMBLE, forecast), *forecast.members.items()]:
+                    if str(member) not in sums:
+                        sums[str(member)] = monthly.DailySums(len(self.days), variables, schema)
+                    sums[str(member)].add(values.mean[..., labelled], rows)
+                yield writer(inputs["days"], self.calendar, forecast)
+
+        title = {"title": f"{model} under the scenario {self.name}"}
+        output.write(self.folder / f"{model}.nc", datasets(), lambda: title | about)
+        for member, of_member in sums.items():
+            self._rows += [(model, member, self.name, *row) for row in of_member.rows(self.months)]

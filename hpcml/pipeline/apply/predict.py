@@ -9,9 +9,9 @@ from hpcml.store.products import is_written_by_hpcml
 from hpcml.tasks import TASKS
 from hpcml.tasks.common.ensembles import REFERENCES
 from hpcml.tasks.common.results import StoredRun
-from hpcml.tasks.common.task import PredictOptions
+from hpcml.tasks.common.task import PredictOptions, Remarks
 
-ADJUSTMENTS = ("none", "monthly", "anomaly")
+ADJUSTMENTS = ("auto", "none", "monthly", "anomaly")
 
 
 def predict(
@@ -29,12 +29,13 @@ def predict(
     if options.adjust not in ADJUSTMENTS:
         raise InputError(unknown("adjustment", options.adjust, ADJUSTMENTS))
     _check_replaceable(out, paths)
-    notes: list[str] = []
-    pieces = TASKS[stored.results.task].predict(stored, paths, name, options, notes)
-    about = {"title": f"Predictions of {name}", "adjustment": options.adjust}
+    if options.draws is not None and not 1 <= options.draws <= 1000:
+        raise InputError("give between 1 and 1,000 draws.")
+    remarks = Remarks({"title": f"Predictions of {name}", "adjustment": "none"})
+    pieces = TASKS[stored.results.task].predict(stored, paths, name, options, remarks)
     with formats.keeping_open():
-        output.write(out, pieces, lambda: about | {"comment": " ".join(notes)})
-    for text in notes:
+        output.write(out, pieces, lambda: remarks.attributes | {"comment": " ".join(remarks.notes)})
+    for text in remarks.notes:
         note(text)
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hpcml import faults, stopping
 from hpcml.data import days
 from hpcml.data.files import formats
-from hpcml.data.predictors.adjustment import LEAST_SHARED, Adjustment
+from hpcml.data.predictors.adjustment import LEAST_SHARED, Adjustment, RunningClimate
 from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.data.predictors.new_files import NewDays, NewFiles
 from hpcml.data.shards.manifest import Manifest
@@ -28,6 +29,7 @@ from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
 from hpcml.store.inputs import InputFiles
 from hpcml.tasks.common import new_inputs
+from hpcml.tasks.common.daily_task import DailyTask
 from hpcml.tasks.common.results import read_results
 from hpcml.tasks.common.trained import TrainedModels
 from hpcml.workers.worker import Seat
@@ -68,7 +70,7 @@ class ScenarioWork:
 
     @property
     def fingerprint(self) -> str:
-        settings = self.section.model_dump(mode="json", exclude={"files", "periods", "reference"})
+        settings = self.section.model_dump(mode="json", exclude={"files", "periods", "reference", "group"})
         return fingerprint(
             {key: value for key, value in settings.items() if value not in (None, {})}
             | {"reference": self.section.reference and periods.bounds(self.reference), "reader": READER}
@@ -117,7 +119,7 @@ class ScenarioWork:
             seat.progress.finish(self.name, f"FAILED: {refusal}")
 
     def pieces(self, kind: type["Chunk"]) -> list["Chunk"]:
-        is_needed = kind is not ClimateChunk or self.section.adjust != "none"
+        is_needed = kind is not ClimateChunk or self.section.adjust != "none" or self.section.warming == "kept"
         return [kind(self, number) for number in range(self.piece_count * is_needed)]
 
     def open(self, description: Manifest, months: list[int]) -> NewDays:
@@ -126,7 +128,7 @@ class ScenarioWork:
         with naming(f"scenarios.{self.key}"):
             if not self.inputs.paths:
                 raise InputError(f"its files are gone: {', '.join(self.section.files)}. Restore them, and run again.")
-            paths, section = list(self.inputs.paths), self.section
+            paths, section = list(self.inputs.paths), self.section.of_predictors(experiment.predictors.variables)
             files = NewFiles(paths, description, experiment.predictors, section.variables, section)
             source = NewDays(files, months, experiment.target.lead_days)
             known = days.within(experiment.split.train + experiment.split.test, files.calendar)
@@ -152,11 +154,25 @@ class ScenarioWork:
     def source(self) -> NewDays:
         return self.open(self.trained.schema.manifest, self.climate.months_for(self.section.adjust))
 
+    @property
+    def task(self) -> DailyTask:
+        assert isinstance(self.plan.task, DailyTask)
+        return self.plan.task
+
+    @cached_property
+    def running_climate(self) -> RunningClimate:
+        work = self.work
+        return RunningClimate(lambda year: read_arrays(work / f"sums-{year}.safetensors"), self.source.years)
+
+    @cached_property
+    def keeps_warming(self) -> bool:
+        return self.section.warming == "kept" and self.task.keeps_warming(self.trained.schema.manifest)
+
     @cached_property
     def adjustment(self) -> Adjustment | None:
         if self.section.adjust == "none":
             return None
-        shards, work = self.plan.shards(SOURCE_GRID), self.work
+        shards = self.plan.shards(SOURCE_GRID)
         months = shards.months
         is_shared = np.isin(shards.days, days.within(self.reference, shards.calendar)) & np.isin(
             months, self.source.months
@@ -169,8 +185,7 @@ class ScenarioWork:
             self.section.adjust,
             self.climate.sums(shards, np.flatnonzero(is_shared)),
             np.unique(months[is_shared]),
-            lambda year: read_arrays(work / f"sums-{year}.safetensors"),
-            self.source.years,
+            self.running_climate,
             self.climate.is_never_negative,
         )
 
@@ -218,12 +233,12 @@ class PredictionChunk(Chunk):
 
     def do_year(self, year: int, work: Path) -> tuple[list[str], dict[str, Any]]:
         scenario, trained, gaps = self.scenario, self.scenario.trained, Counter[str]()
-        runs: list[Path] = []
+        runs, running = list[Path](), scenario.running_climate if scenario.keeps_warming else None
         for inputs in new_inputs.inputs_of(
-            scenario.source, [year], scenario.climate, scenario.adjustment, trained.days_at_once, gaps
+            scenario.source, [year], scenario.climate, scenario.adjustment, running, trained.days_at_once, gaps
         ):
             runs.append(work / f"{year}-{len(runs)}")
-            joining.keep_run(runs[-1], inputs, trained.forecasts(trained.names, inputs.x, inputs.days))
+            joining.keep_run(runs[-1], inputs, scenario.task.forecasts(trained, trained.names, inputs), trained)
         names = [f"{run.name}/{path.name}" for run in runs for path in run.iterdir() if removing.is_plain(path.name)]
         return names, {"runs": [run.name for run in runs], "gaps": gaps}
 
@@ -248,14 +263,43 @@ class Join:
             raise InputError(f"its years in {work} are damaged, or another submission changed them. Run it again.")
         runs = [work / name for record in records for name in record["runs"]]
         gaps = sum((Counter(record["gaps"]) for record in records), Counter[str]())
+        if not runs:
+            raise new_inputs.no_whole_day(scenario.climate, gaps)
+        section, trained, calendar = scenario.section, scenario.trained, scenario.source.source.calendar
         summary: dict[str, Any] = {
             "fingerprint": scenario.fingerprint,
-            "adjust": scenario.section.adjust,
+            "adjust": section.adjust,
             "reference": scenario.reference,
         }
-        with scenario.product.replacing(summary) as staging:
-            summary |= joining.join(
-                scenario.key, runs, scenario.source, scenario.trained, gaps, scenario.section.adjust, staging
-            )
+        with scenario.product.replacing(summary) as staging, formats.keeping_open(), threadpool_limits(1, "blas"):
+            joiner = joining.Joiner(scenario.key, runs, calendar, trained, staging)
+            notes = new_inputs.account(scenario.source, scenario.climate, joiner.days, joiner.outside, gaps)
+            notes += scenario.task.warming_notes(trained.schema.manifest)
+            about = {"adjustment": section.adjust, "reference_period": periods.describe(scenario.reference)}
+            for model in trained.names:
+                joiner.write_trained(model, scenario.task, about | {"comment": " ".join(notes)})
+            names = self._write_baselines(joiner, about, notes)
+            joiner.write_monthly()
+            scenario.inputs.check_unchanged()
+            summary |= {
+                "models": [*trained.names, *names],
+                "calendar": calendar,
+                "notes": notes,
+                "keeps_warming": scenario.keeps_warming,
+            }
         removing.remove_work(run.path, *removing.work_folders(scenario.folder, "work"))
         seat.progress.finish(scenario.name, " ".join(["done.", *summary["notes"]]))
+
+    def _write_baselines(self, joiner: joining.Joiner, about: dict[str, str], notes: list[str]) -> list[str]:
+        """They serve only for comparison, so a fault in them costs no projection."""
+        scenario, plan, written = self.scenario, self.scenario.plan, []
+        given = list(scenario.inputs.paths), scenario.section, plan.experiment, plan.shards(SOURCE_GRID), joiner.days
+        try:
+            for name, baseline in scenario.task.baselines(*given, notes).items():
+                joiner.write_baseline(name, *baseline, {"reference_period": about["reference_period"]})
+                written.append(name)
+        except DiskFullError:
+            raise
+        except InputError as refusal:
+            notes.append(f"The climate model's own values are left out: {refusal}")
+        return written

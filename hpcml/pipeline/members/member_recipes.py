@@ -30,6 +30,7 @@ def setting_changes(stored: Recipe, settings: Recipe, model: Model) -> list[str]
     """A setting that only one side has counts where the user chose it, and not where hpcml gained or lost it."""
     chosen = {*chosen_among(settings, model.row.defaults), *_chosen_in(stored, model.row.defaults)}
     keys = (stored.keys() & settings.keys() | chosen) - set(_NO_SETTINGS)
+    keys -= set() if model.row.samples else {"draws"}  # which the evaluation then makes from the mean
     return changes(*({key: _meaning(recipe.get(key)) for key in keys} for recipe in (stored, settings)))
 
 

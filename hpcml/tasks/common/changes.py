@@ -1,24 +1,21 @@
-"""What a scenario projects: changes against its reference period, and trends."""
+"""What a scenario projects for the mean over the target: changes against its reference period, and trends."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file
 
 from hpcml.data.predictors.climate import TrainingClimate
-from hpcml.data.shards import blocks
 from hpcml.experiment import Experiment, periods
 from hpcml.experiment.sections import Scenario
 from hpcml.store import products
 from hpcml.tasks.common import seasons
 from hpcml.tasks.common.ensembles import REFERENCES, SCORE_COLUMNS
 from hpcml.tasks.common.monthly import INPUTS
-from hpcml.tasks.common.results import SCENARIO_MAPS, SCENARIO_MONTHLY, StoredRun, read_table
+from hpcml.tasks.common.results import SCENARIO_MONTHLY, StoredRun, read_table
 from hpcml.verify import trends
-
-CLIMATE_YEARS = 30
+from hpcml.verify.trends import CLIMATE_YEARS
 
 _KEYS = ["scenario", "model", "member", "variable", "period"]
 
@@ -27,6 +24,8 @@ class ScenarioChanges:
     def __init__(self, stored: StoredRun, name: str, section: Scenario, months: list[int]) -> None:
         self.name, self.months, self.folder = name, months, stored.folder.scenario(name)
         self.summary = products.scenario(stored.folder, name).read()
+        # In validation's order, with the climate model last.
+        self.models = list(dict.fromkeys([m for m in stored.models if m not in REFERENCES] + self.summary["models"]))
         self.periods = section.periods or []
         self.monthly = read_table(self.folder / SCENARIO_MONTHLY)
         self.annual = seasons.seasonal(self.monthly, months)
@@ -56,14 +55,15 @@ class ScenarioChanges:
 
     @cached_property
     def changes(self) -> pd.DataFrame:
-        """With `least` and `most`, the range of the model's members."""
+        """`error` is the standard error, and `least` and `most` are the range of the model's members."""
         rows = []
         for key, series in self._series():
             before = series.reindex(self.reference).dropna().to_numpy()
             for years in self.change_periods:
                 if len(before) and len(after := series.reindex(years).dropna().to_numpy()):
-                    rows.append((*key, seasons.spell(years), before.mean(), *trends.change(before, after)))
-        table = pd.DataFrame(rows, columns=[*_KEYS, "reference", "value", "low", "high"])
+                    error = np.sqrt(pd.Series(before).sem() ** 2 + pd.Series(after).sem() ** 2)
+                    rows.append((*key, seasons.spell(years), before.mean(), error, *trends.change(before, after)))
+        table = pd.DataFrame(rows, columns=[*_KEYS, "reference", "error", "value", "low", "high"])
         by = ["model", "variable", "period"]
         spread = table[table.member != "ensemble"].groupby(by).value.agg(least="min", most="max").reset_index()
         return table.merge(spread, how="left", on=by)
@@ -73,8 +73,8 @@ class ScenarioChanges:
         rows = []
         for key, series in self._series():
             for years in self.trend_periods:
-                own = series.reindex(years).dropna()
-                if found := trends.trend(own.index.to_numpy(), own.to_numpy()):
+                values = series.reindex(years).dropna()
+                if found := trends.trend(values.index.to_numpy(), values.to_numpy()):
                     rows.append((*key, seasons.spell(years), *found))
         return pd.DataFrame(rows, columns=[*_KEYS, "value", "low", "high", "p", "plain_p"])
 
@@ -84,9 +84,9 @@ class ScenarioChanges:
             table.drop_duplicates(["model", "member", "variable"], keep="last").assign(metric=metric)
             for metric, table in (("change", self.changes), ("trend", self.trends))
         ]
-        own = self.monthly[self.monthly.statistic == "violations"]
+        violations = self.monthly[self.monthly.statistic == "violations"]
         sums = (
-            own.assign(total=own.value * own.days)
+            violations.assign(total=violations.value * violations.days)
             .groupby(["model", "member", "variable"], sort=False)[["total", "days"]]
             .sum()
         )
@@ -94,29 +94,18 @@ class ScenarioChanges:
         rows = pd.concat(tables).assign(split=self.name).reindex(columns=SCORE_COLUMNS)
         return rows[rows.model != INPUTS]
 
-    def mean_map(self, years: np.ndarray) -> np.ndarray:
-        """The first model's variables x points over these seasons."""
-        total, days = np.zeros(()), 0.0
-        for year in np.union1d(years, years + 1):
-            months = np.array(self.months)
-            own = months[np.isin(blocks.seasons_of(100 * year + months, self.months), years)] - 1
-            if len(own):
-                sums = load_file(self.folder / SCENARIO_MAPS / f"{year}.safetensors")
-                total, days = total + sums["total"][own].sum(axis=0, dtype=float), days + sums["days"][own].sum()
-        return total / days
-
     def _later_periods(self) -> list[np.ndarray]:
         """The end of each stretch, but not the few years by which a historical run outlasts the reference."""
         later = [(years[years > self.reference[-1]], years) for years in self.trend_periods]
-        return [own[-CLIMATE_YEARS:] for own, years in later if len(own) >= min(len(years), CLIMATE_YEARS / 3)]
+        return [after[-CLIMATE_YEARS:] for after, years in later if len(after) >= min(len(years), CLIMATE_YEARS / 3)]
 
     def _among(self, period: periods.Period) -> np.ndarray:
         return np.intersect1d(seasons.within(period, self.months), self.years)
 
     def _series(self) -> Iterator[tuple[tuple, pd.Series]]:
         means = self.annual[self.annual.statistic == "mean"]
-        for key, own in means.groupby(["model", "member", "variable"], sort=False):
-            yield (self.name, *key), own.set_index("year").value
+        for key, rows in means.groupby(["model", "member", "variable"], sort=False):
+            yield (self.name, *key), rows.set_index("year").value
 
 
 def season_of(stored: StoredRun, experiment: Experiment) -> list[int]:

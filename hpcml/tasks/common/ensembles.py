@@ -9,6 +9,7 @@ from hpcml.verify.bootstrap import Score
 
 SCORE_COLUMNS = ["model", "member", "split", "variable", "metric", "value", "low", "high"]
 REFERENCES = ("climatology", "persistence", "bilinear")
+CLIMATE_MODEL, MAPPED_CLIMATE_MODEL = "climate-model", "climate-model-qdm"  # stand as models in a scenario
 ENSEMBLE = "ensemble"  # stands as the member
 ALL_VARIABLES = "all"  # stands as the variable of a score that covers several
 

@@ -13,6 +13,7 @@ class Forecast:
     mean: np.ndarray
     draws: np.ndarray | None = None
     members: Mapping[int, "Forecast"] = field(default_factory=dict)
+    warming: np.ndarray | None = None  # of each day in K, where it was taken out of the predictors and added here
 
 
 def mean_of(arrays: list[np.ndarray], weights: list[np.ndarray] | None = None) -> np.ndarray:
@@ -31,6 +32,10 @@ def ensemble_of(members: Mapping[int, Forecast]) -> Forecast:
         return Forecast(mean, None, members)
     # Where one member learned nothing of a point, another's draws stand in for its own.
     stand_in = draws[0]
-    for own in draws[1:]:
-        stand_in = np.where(np.isnan(stand_in), own, stand_in)
-    return Forecast(mean, np.concatenate([np.where(np.isnan(own), stand_in, own) for own in draws], axis=1), members)
+    for of_member in draws[1:]:
+        stand_in = np.where(np.isnan(stand_in), of_member, stand_in)
+    return Forecast(
+        mean,
+        np.concatenate([np.where(np.isnan(of_member), stand_in, of_member) for of_member in draws], axis=1),
+        members,
+    )

@@ -17,9 +17,9 @@ from hpcml.store import atomic, fresh, products
 from hpcml.store.checksums import damage_of
 from hpcml.store.folder import RunFolder
 
-_TEXT_COLUMNS = dict.fromkeys(["model", "member", "split", "variable", "source"], str)
+_TEXT_COLUMNS = dict.fromkeys(["model", "member", "split", "variable", "source", "scenario"], str)
 
-SCENARIO_MONTHLY, SCENARIO_MAPS = "monthly.csv", "maps"
+SCENARIO_MONTHLY = "monthly.csv"
 
 
 class Fitted(Record):
@@ -28,6 +28,7 @@ class Fitted(Record):
     blend: dict[str, Any] = {}  # each model's weight; for fields, those of each variable
     thresholds: dict[str, float] = {}
     calibration: dict[str, list[float]] = {}
+    draws: dict[str, int] = {}  # how many each model of fields makes
     base_rate: float | None = None
     invariance: list[dict[str, Any]] = []
 

@@ -44,10 +44,6 @@ class MemberOutput:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.part(name, slice(None))
 
-    def __contains__(self, name: str) -> bool:
-        with safe_open(self.path, "numpy") as file:
-            return name in file.keys()  # noqa: SIM118  it is no dict
-
     def part(self, name: str, *index: Any) -> np.ndarray:
         with safe_open(self.path, "numpy") as file:
             return file.get_slice(name)[index]
@@ -67,6 +63,7 @@ class Evaluation:
     tables: Mapping[str, pd.DataFrame]  # what the report draws
     test_blocks: int  # that the test period's intervals resample
     arrays: Mapping[str, Arrays] = field(default_factory=dict)  # that predictions need, by the name of their file
+    maps: xr.Dataset | None = None  # of the test period
 
 
 class Picture(NamedTuple):
@@ -85,6 +82,14 @@ class PredictOptions(NamedTuple):
     km: float | None
     draws: int | None
     reading: Reading
+
+
+@dataclass
+class Remarks:
+    """What a prediction adds for its file and for the user as it goes."""
+
+    attributes: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class Task(ABC):
@@ -112,12 +117,20 @@ class Task(ABC):
 
     @abstractmethod
     def predict(
-        self, stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, notes: list[str]
+        self, stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, remarks: Remarks
     ) -> Iterator[xr.Dataset]:
-        """Apply a model to new files, a run of times after another. What the user should know is added to `notes`."""
+        """Apply a model to new files, a run of times after another."""
 
     def check_sizes(self, models: list[Model], manifest: Manifest, count_points: Callable[[], int]) -> None:  # noqa: B027
         """Refuse a model that is too large for the data. Counting the target's points may read files."""
+
+    def warming_notes(self, manifest: Manifest) -> list[str]:
+        """What the user should know of how these predictors can carry a change of climate."""
+        return []
+
+    def is_of_draws(self, metric: str) -> bool:
+        """Whether a score judges single draws, and not the mean."""
+        return False
 
     def shards_for(self, shards: Shards, part: str, fold: int | None) -> Shards:
         """The samples that one part of a member trains on."""

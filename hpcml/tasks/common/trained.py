@@ -35,7 +35,10 @@ class TrainedModels:
     def days_at_once(self) -> int:
         """As many days as keep the largest ensemble's values, and the largest network's inputs, small."""
         models = self.models.values()
-        copies = max(len(self.members[model.name]) * (1 + model.settings.get("draws", 0)) for model in models)
+        draws = {
+            m.name: m.settings.get("draws", 0) * (len(self.members[m.name]) if m.row.samples else 1) for m in models
+        }
+        copies = max(len(self.members[name]) + count for name, count in draws.items())
         sides = [model.row.resolution for model in models]
         inputs = max((int(side) ** 2 * len(self.schema.channels) for side in sides if side != SOURCE_GRID), default=1)
         outputs = max(copies, len(models)) * int(np.prod(self.schema.manifest.target_shape))

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
+from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.experiment.targets import EventsTarget
-from hpcml.tasks.common.daily_task import DailyTask
+from hpcml.experiment.variants import Model
+from hpcml.tasks.common.daily_task import DailyTask, Writer
 from hpcml.tasks.common.task import Evaluation, Outputs
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from hpcml.data.predictors.source import PredictorSource
     from hpcml.tasks.common.day_sources import TargetSource
-    from hpcml.tasks.common.forecast import Forecast
     from hpcml.tasks.common.results import StoredRun
 
 
@@ -48,7 +45,9 @@ class EventsTask(DailyTask):
     def check_learnable(self, y: Tally) -> str | None:
         return None if y.low < y.high else "every day is an event" if y.low else "no day is an event"
 
-    def score(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
+    def score(
+        self, experiment: Experiment, models: Mapping[str, Model], shards: Shards, outputs: Outputs
+    ) -> Evaluation:
         from hpcml.tasks.events.evaluation import Evaluator
 
         return Evaluator(shards, experiment.train.validation == "folds").evaluate(outputs)
@@ -56,7 +55,9 @@ class EventsTask(DailyTask):
     def units(self, schema: Schema) -> dict[str, str]:
         return {"probability": "share of days"}
 
-    def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
+    def writer(self, stored: StoredRun, model: str, is_weather: bool = False, draws: int | None = None) -> Writer:
         from hpcml.tasks.events.files import as_dataset
 
+        if draws:
+            raise InputError("this task gives probabilities, and no draws.")
         return partial(as_dataset, stored.results.fitted.thresholds[model])

@@ -1,6 +1,6 @@
 """From the members' predictions to the blend, scores, prediction files and the numbers behind the maps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,9 @@ import xarray as xr
 
 from hpcml.data import days
 from hpcml.data.shards.reader import Shards
+from hpcml.errors import InputError
 from hpcml.experiment import Experiment
+from hpcml.experiment.variants import Model
 from hpcml.models.table import CONSTRAINED_HEADS
 from hpcml.tasks.common import ensembles
 from hpcml.tasks.common.ensembles import ALL_VARIABLES, ENSEMBLE
@@ -16,7 +18,8 @@ from hpcml.tasks.common.forecast import Forecast
 from hpcml.tasks.common.monthly import COLUMNS, OBSERVED, DailySums
 from hpcml.tasks.common.results import Fitted
 from hpcml.tasks.common.task import Evaluation, Outputs
-from hpcml.tasks.fields import stations
+from hpcml.tasks.fields import drawing, indices, stations
+from hpcml.tasks.fields.draw_scores import DrawScores
 from hpcml.tasks.fields.files import Datasets
 from hpcml.tasks.fields.forecasts import Forecasts
 from hpcml.verify import bootstrap
@@ -61,10 +64,10 @@ class Record:
 
 
 class Evaluator:
-    """Only `_score` and `stations.score` see the test period's outcomes."""
+    """Only `_score`, `DrawScores` and `stations.score` see the test period's outcomes."""
 
-    def __init__(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> None:
-        self.experiment, self.shards, self.forecasts = experiment, shards, Forecasts(shards, outputs)
+    def __init__(self, experiment: Experiment, models: Mapping[str, Model], shards: Shards, outputs: Outputs) -> None:
+        self.experiment, self.shards, self.forecasts = experiment, shards, Forecasts(shards, outputs, models)
         self.is_validated = experiment.train.validation == "folds"
         self.records: dict[tuple[str, str, str], Record] = {}
         self.maps: list[pd.DataFrame] = []
@@ -74,15 +77,22 @@ class Evaluator:
         forecasts = self.forecasts
         with forecasts.sorted_by_points():
             notes = forecasts.notes + (self._blend() if self.is_validated else [])
+            for name in (name for name in forecasts.names if name not in forecasts.references):
+                forecasts.fit_weather(name, self.experiment.train.seed)
             for points in forecasts.point_pieces():
                 for split in forecasts.rows:
                     self._score(split, points)
+        observed = indices.measure_observed(self.shards)
+        of_draws = DrawScores(forecasts, indices.Indexer(self.shards, observed))
+        for name in forecasts.weather:
+            for split in forecasts.rows if self.is_validated else ["test"]:
+                of_draws.add(name, split)
 
-        ranked = forecasts.names
-        if self.is_validated:
-            skill = {name: self.records[name, ENSEMBLE, "validation"].skill()[0] for name in ranked}
-            ranked.sort(key=lambda name: (name in forecasts.partial, -skill[name]))
         rows = [(*key, *row) for key, record in self.records.items() if key[0] != OBSERVED for row in record.scores()]
+        rows += of_draws.scores()
+        ranked = (
+            self._ranked(pd.DataFrame(rows, columns=ensembles.SCORE_COLUMNS)) if self.is_validated else forecasts.names
+        )
         at_stations, station_notes = stations.score(self.experiment, self.shards, forecasts)
         names = [variable.name for variable in self.shards.manifest.variables]
         blend = {
@@ -93,12 +103,31 @@ class Evaluator:
         return Evaluation(
             pd.DataFrame(rows + at_stations, columns=ensembles.SCORE_COLUMNS),
             {name: self._file(name) for name in ranked},
-            Fitted(blend=blend),
+            Fitted(blend=blend, draws={name: weather.count for name, weather in forecasts.weather.items()}),
             notes + self._findings() + station_notes,
             ensembles.leads(ranked, test_skill, forecasts.test_blocks) if self.is_validated else {},
-            {"monthly": self._monthly(), "maps": pd.concat(self.maps), "day": self._day(ranked)},
+            {"monthly": self._monthly(), "maps": pd.concat(self.maps), "day": self._day(ranked), **of_draws.tables()},
             forecasts.test_blocks,
+            {drawing.file_of(name): weather.arrays for name, weather in forecasts.weather.items() if weather.arrays}
+            | {indices.OBSERVED_FILE: observed},
+            of_draws.maps([name for name in ranked if name in forecasts.weather]),
         )
+
+    def _ranked(self, scores: pd.DataFrame) -> list[str]:
+        """By skill, or by the size of the chosen error, in which each variable counts alike."""
+        forecasts, chosen = self.forecasts, self.experiment.report.rank_by or "skill"
+        badness = {name: -self.records[name, ENSEMBLE, "validation"].skill()[0] for name in forecasts.names}
+        if chosen != "skill" and forecasts.weather:
+            rows = scores.query("member == 'ensemble' and split == 'validation'")
+            errors = (
+                rows[rows.metric.isin([chosen, f"{chosen}_bias"])]
+                .pivot(index="model", columns="variable", values="value")
+                .abs()
+            )
+            if errors.empty:
+                raise InputError(f"report.rank_by: no variable of the target has the index '{chosen}'.")
+            badness = (errors / errors.mean()).mean(axis=1).reindex(forecasts.names).fillna(np.inf).to_dict()
+        return sorted(forecasts.names, key=lambda name: (name in forecasts.partial, badness[name]))
 
     def _blend(self) -> list[str]:
         forecasts = self.forecasts
@@ -118,10 +147,10 @@ class Evaluator:
         everyday = np.arange(len(truth))
         self._record(OBSERVED, ENSEMBLE, split, everyday).sums.add(truth, truth=truth, usual=reference)
         for name in forecasts.names if self.is_validated or split == "test" else ():
-            forecast = forecasts.get(name, split, points)
+            forecast = forecasts.drawn(name, split, points)
             held = everyday[forecasts.known.get(name, forecasts.days)] if split == "validation" else everyday
-            own = Forecast(forecast.mean[held], None if forecast.draws is None else forecast.draws[held])
-            by_point = self._record(name, ENSEMBLE, split, held).add(own, truth, reference)
+            ensemble = Forecast(forecast.mean[held], None if forecast.draws is None else forecast.draws[held])
+            by_point = self._record(name, ENSEMBLE, split, held).add(ensemble, truth, reference)
             for number, member in forecast.members.items():
                 held = forecasts.held[name][number] if split == "validation" else everyday
                 self._record(name, str(number), split, held).add(member, truth, reference)
@@ -137,8 +166,8 @@ class Evaluator:
         return self.records[name, member, split]
 
     def _file(self, name: str) -> Iterator[xr.Dataset]:
-        for own_days, forecast in self.forecasts.test_pieces(name):
-            yield self.datasets(own_days, self.shards.calendar, forecast)
+        for piece_days, forecast in self.forecasts.test_pieces(name):
+            yield self.datasets(piece_days, self.shards.calendar, forecast)
 
     def _monthly(self) -> pd.DataFrame:
         months = self.shards.months
@@ -162,9 +191,9 @@ class Evaluator:
         fields |= {name: self.forecasts.get(name, "test", everywhere, within).mean for name in names}
         date = days.spell(self.shards.days[rows[day]], self.shards.calendar)
         return pd.concat(
-            self._at_points(everywhere, {"date": date, "model": name, "variable": variable.name}, {"value": own})
+            self._at_points(everywhere, {"date": date, "model": name, "variable": variable.name}, {"value": field})
             for name, values in fields.items()
-            for variable, own in zip(self.shards.manifest.variables, values[0], strict=True)
+            for variable, field in zip(self.shards.manifest.variables, values[0], strict=True)
         )
 
     def _at_points(self, points: slice, keys: dict[str, str], columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -173,7 +202,8 @@ class Evaluator:
         return pd.DataFrame({**keys, **place, **columns})
 
     def _findings(self) -> list[str]:
-        notes = []
+        notes = ["Without validation, the draws are fitted to errors on the training days, and so spread too little."]
+        notes *= not self.is_validated
         observed = [record.sums for key, record in self.records.items() if key[0] == OBSERVED]
         broken, breakable = (sum(getattr(r, name).sum() for r in observed) for name in ("broken", "breakable"))
         if self.shards.manifest.ordered and broken:

@@ -1,17 +1,24 @@
 """The report's pictures of fields."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from hpcml.data.shards.manifest import Variable
+from hpcml.plots import rain
 from hpcml.plots.maps import MapRow, map_rows
 from hpcml.tasks.common.ensembles import REFERENCES
 from hpcml.tasks.common.monthly import OBSERVED
 from hpcml.tasks.common.results import StoredRun
+from hpcml.tasks.common.target_grid import TargetGrid
 from hpcml.tasks.common.task import Picture
+from hpcml.verify.indices import INDICES
 
 MOST_MODELS_MAPPED = 4
+
+_MAPPED_INDICES = ("wet_days", "sdii", "rx1day", "dry_spell", "spread", "txx", "tnn")
 
 
 def figures(stored: StoredRun, date: str | None) -> list[Picture]:
@@ -19,15 +26,18 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
     if not models:
         return []
     day, maps = stored.table("day"), stored.table("maps")
-    return [
+    pictures = [
         picture(stored, variable, models, table[table.variable == variable.name])
         for variable in stored.schema.manifest.variables
         for picture, table in ((_day, day), (_skill, maps))
     ]
+    return pictures + [
+        picture for variable in stored.schema.manifest.variables for picture in _of_draws(stored, variable, models)
+    ]
 
 
 def on_map(stored: StoredRun, table: pd.DataFrame, column: str) -> dict[str, np.ndarray]:
-    return {str(name): stored.schema.on_target(own[column].to_numpy()) for name, own in table.groupby("model")}
+    return {str(name): stored.schema.on_target(rows[column].to_numpy()) for name, rows in table.groupby("model")}
 
 
 def draw(stored: StoredRun, rows: list[MapRow]) -> Figure:
@@ -49,8 +59,8 @@ def _day(stored: StoredRun, variable: Variable, models: list[str], table: pd.Dat
         ),
     ]
     caption = (
-        "The truth, the ensembles in validation's order, and each less the truth. Unless report.date chooses the day, "
-        "it is one that exceeds 95% of the test days in the first variable; a mean tends to fall short on such a day."
+        "The truth, the ensembles' means in validation's order, and each less the truth. Unless report.date chooses "
+        "the day, it is one that exceeds 95% of the test days in the first variable; a mean falls short on such a day."
     )
     return Picture(f"{variable.name} on {table.date.iloc[0]}", caption, draw(stored, rows), table)
 
@@ -67,5 +77,43 @@ def _skill(stored: StoredRun, variable: Variable, models: list[str], table: pd.D
         for metric, style in styles.items()
         for fields in [on_map(stored, table, metric)]
     ]
-    caption = "Each point over the test period. Skill is against its monthly means in the training period."
+    caption = (
+        "Of the mean, at each point over the test period. Skill is against its monthly means in the training period."
+    )
     return Picture(f"Skill for {variable.name}", caption, draw(stored, rows), table)
+
+
+def _of_draws(stored: StoredRun, variable: Variable, models: list[str]) -> Iterator[Picture]:
+    name, units, grid, path = variable.name, variable.units, TargetGrid(stored.schema), stored.folder.maps("test")
+    indices, rows, numbers = stored.table("indices"), [], dict[str, np.ndarray]()
+    for index in (index for index in _MAPPED_INDICES if index in set(indices["index"][indices.variable == name])):
+        biases = {model: grid.read_map(path, f"{name}_{index}_bias", model=model) for model in models}
+        heading, fields = INDICES[index], {model: stored.schema.on_target(bias) for model, bias in biases.items()}
+        rows.append(
+            MapRow(fields, f"{heading[0]}, {heading[1] or units}", is_wetness=variable.is_rain and index != "dry_spell")
+        )
+        numbers |= {f"{index} of {model}": bias for model, bias in biases.items()}
+    places = {axis: stored.schema.constants[axis].ravel()[stored.schema.points] for axis in ("lat", "lon")}
+    caption = "Single draws less the observations, in the test period. maps/test.nc has every index and model."
+    yield Picture(f"Biases of the indices of {name}", caption, draw(stored, rows), pd.DataFrame(places | numbers))
+
+    charts = {
+        "quantiles": ("Quantiles", f"Observed quantile, {units}", f"Predicted quantile, {units}", ""),
+        "spectra": ("Power spectra", "Wavelength, km", f"Power, ({units})²", "xy"),
+    }
+    for kind, (title, *axes) in charts.items():
+        if stored.product.checksum(stored.folder.table(kind)) is not None:
+            table = (table := stored.table(kind))[(table.variable == name) & table.model.isin(models)]
+            lines = {
+                model: {
+                    str(source): rain.Curve(line.x.to_numpy(), line.y.to_numpy())
+                    for source, line in of_model.groupby("source", sort=False)
+                }
+                for model in models
+                if len(of_model := table[table.model == model])
+            }
+            caption = "All points in the test period. Draws should follow the truth, and a mean is smoother."
+            if lines:
+                yield Picture(
+                    f"{title} of {name}", caption, rain.curves(lines, axes[0], axes[1], axes[2], from_zero=False), table
+                )

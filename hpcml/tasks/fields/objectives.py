@@ -58,7 +58,7 @@ class Regression(FieldObjective):
 
 
 class Likelihood(Regression):
-    """Bernoulli-gamma for rain, and regression for any other variable. Draws are independent from point to point."""
+    """Bernoulli-gamma for rain, and regression for any other variable."""
 
     def __init__(self, model: Model, schema: Schema, seed: int) -> None:
         super().__init__(model, schema, seed, width=3)
@@ -83,24 +83,7 @@ class Likelihood(Regression):
         network, raw = self.network, self.network.raw(x)
         log_odds, shape, scale = self.rain(raw)
         chance, is_rain, others = log_odds.sigmoid(), network.get_buffer("is_rain"), network.head(raw[:, :, 0])
-        size, draws = (self.settings["draws"], *chance.shape[1:]), []
-        for day, *parameters in zip(days, *(tensor.cpu().numpy() for tensor in (chance, shape, scale)), strict=True):
-            # By inversion, so that a parameter's last digit cannot shift the random numbers of other points.
-            wet, amount = self.random(day).random((2, *size))
-            draws.append(_rain(wet < parameters[0], amount, *parameters[1:]))
-        drawn = torch.from_numpy(np.array(draws, np.float32)).to(x.device)
-        return {
-            "mean": network.finish(torch.where(is_rain, chance * (shape * scale + WET_FROM), others)),
-            "draws": network.finish(torch.where(is_rain, drawn, others[:, None])),
-        }
-
-
-def _rain(is_wet: np.ndarray, quantile: np.ndarray, shape: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    from scipy.special import gammaincinv
-
-    rain = np.zeros(is_wet.shape)
-    rain[is_wet] = gammaincinv(np.broadcast_to(shape, is_wet.shape)[is_wet], quantile[is_wet])
-    return is_wet * (WET_FROM + scale * rain)
+        return {"mean": network.finish(torch.where(is_rain, chance * (shape * scale + WET_FROM), others))}
 
 
 class Crps(FieldObjective, generative.Sampling):

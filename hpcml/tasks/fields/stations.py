@@ -39,7 +39,7 @@ def open_file(experiment: Experiment, variables: list[Variable], calendar: str) 
                 f"{where} is in '{source.units}' on a {source.calendar} calendar, and the target in "
                 f"'{variable.units}' on a {calendar} one."
             )
-    return {name: found[own] for name, own in names.items()}
+    return {name: found[in_file] for name, in_file in names.items()}
 
 
 def score(experiment: Experiment, shards: Shards, forecasts: Forecasts) -> tuple[list[tuple], list[str]]:
@@ -73,8 +73,8 @@ def score(experiment: Experiment, shards: Shards, forecasts: Forecasts) -> tuple
         for number, variable in enumerate(variables):
             if not np.isnan(truth[:, number, usable]).all():
                 scorer = Scorer(forecasts.blocks["test"], is_rain=variable.is_rain)
-                own = None if draws is None else draws[:, :, number]
-                scorer.add(mean[:, number], truth[:, number], reference[:, number], own)
+                of_variable = None if draws is None else draws[:, :, number]
+                scorer.add(mean[:, number], truth[:, number], reference[:, number], of_variable)
                 key = (name, "ensemble", "test", variable.name + SUFFIX)
                 scores += [(*key, metric, *values) for metric, values in scorer.scores().items()]
     return scores, [note]

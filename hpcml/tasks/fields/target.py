@@ -144,9 +144,9 @@ class FieldSource(TargetSource):
 
 def _describe(source: DailyVariable, measure: DailyVariable) -> Variable:
     """`measure` gives the units, which ordered variables share."""
-    own, file_units = source.layouts[0].attributes, measure.layouts[0].units
+    in_file, file_units = source.layouts[0].attributes, measure.layouts[0].units
     attributes = {"long_name": source.label} | {
-        key: own[key] for key in ("long_name", "standard_name") if own.get(key, "unknown") != "unknown"
+        key: in_file[key] for key in ("long_name", "standard_name") if in_file.get(key, "unknown") != "unknown"
     }
     is_temperature = units.is_temperature(measure.units)
     per_file_unit = units.rain_factor(file_units, measure.name)[0] if measure.is_rain else 1.0

@@ -11,7 +11,7 @@ from hpcml.data.shards.tally import Tally
 from hpcml.experiment import Experiment, LadderExperiment
 from hpcml.experiment.variants import Model
 from hpcml.tasks.common.sources import Sources
-from hpcml.tasks.common.task import Evaluation, Outputs, PredictOptions, Task
+from hpcml.tasks.common.task import Evaluation, Outputs, PredictOptions, Remarks, Task
 from hpcml.tasks.ladder.data.shards import RungShards, StepShards
 
 if TYPE_CHECKING:
@@ -43,6 +43,9 @@ class LadderTask(Task):
         assert isinstance(experiment, LadderExperiment)
         return RungSources(experiment, paths)
 
+    def is_of_draws(self, metric: str) -> bool:
+        return metric != "rmse"
+
     def shards_for(self, shards: Shards, part: str, fold: int | None) -> Shards:
         return StepShards(shards.folder, part, fold)
 
@@ -54,8 +57,8 @@ class LadderTask(Task):
         return Evaluator(experiment, models, RungShards(shards.folder), outputs).evaluate()
 
     def predict(
-        self, stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, notes: list[str]
+        self, stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, remarks: Remarks
     ) -> Iterator[xr.Dataset]:
         from hpcml.tasks.ladder.predicting import predict
 
-        return predict(stored, paths, model, options, notes)
+        return predict(stored, paths, model, options, remarks.notes)

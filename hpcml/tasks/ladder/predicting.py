@@ -29,7 +29,7 @@ def predict(
     stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, notes: list[str]
 ) -> Iterator[xr.Dataset]:
     """From the rung that the files' spacing matches down to `options.km`, by default the finest."""
-    if stated := [*options.reading.model_dump(), *["adjustment"] * (options.adjust != "none")]:
+    if stated := [*options.reading.model_dump(), *["adjustment"] * (options.adjust not in ("auto", "none"))]:
         raise InputError(f"a ladder takes its rain as it is, and has no {stated[0]}.")
     renamed, climate, km, draws = options.renamed, options.climate, options.km, options.draws
     manifest, rungs = stored.schema.manifest, stored.schema.manifest.rungs
@@ -55,8 +55,6 @@ def predict(
         }
         for name, settings in models.items()
     }
-    if draws is not None and not 1 <= draws <= 1000:
-        raise InputError("give between 1 and 1,000 draws.")
     if draws and (len(team) > 1 or not models[next(iter(team))].row.samples):
         raise InputError(f"{model} gives one smooth field and no draws. Choose gan or cgp with --model.")
     if rain.hours and manifest.hours not in (None, rain.hours):

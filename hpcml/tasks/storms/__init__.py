@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,16 +12,16 @@ import numpy as np
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
+from hpcml.errors import InputError
 from hpcml.experiment import Experiment
+from hpcml.experiment.variants import Model
+from hpcml.tasks.common.daily_task import Writer
 from hpcml.tasks.common.task import Evaluation, Outputs
 from hpcml.tasks.events import EventsTask
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from hpcml.data.predictors.source import PredictorSource
     from hpcml.tasks.common.day_sources import TargetSource
-    from hpcml.tasks.common.forecast import Forecast
     from hpcml.tasks.common.results import StoredRun
 
 
@@ -49,7 +49,9 @@ class StormsTask(EventsTask):
             return None
         return "every cell has storms" if y.total.any() else "there is no storm"
 
-    def score(self, experiment: Experiment, shards: Shards, outputs: Outputs) -> Evaluation:
+    def score(
+        self, experiment: Experiment, models: Mapping[str, Model], shards: Shards, outputs: Outputs
+    ) -> Evaluation:
         from hpcml.tasks.storms.evaluation import StormEvaluator
 
         return StormEvaluator(shards, experiment.train.validation == "folds").evaluate(outputs)
@@ -62,7 +64,9 @@ class StormsTask(EventsTask):
     def units(self, schema: Schema) -> dict[str, str]:
         return {"probability": "share of cells"}
 
-    def writer(self, stored: StoredRun, model: str) -> Callable[[np.ndarray, str, Forecast], xr.Dataset]:
+    def writer(self, stored: StoredRun, model: str, is_weather: bool = False, draws: int | None = None) -> Writer:
         from hpcml.tasks.storms.files import as_dataset
 
+        if draws:
+            raise InputError("this task gives probabilities, and no draws.")
         return partial(as_dataset, stored.schema, stored.results.fitted.thresholds[model])

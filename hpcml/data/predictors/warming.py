@@ -1,0 +1,98 @@
+"""Taking the slow warming out of a climate model's predictors, so that a model sees weather of the kind it knows.
+
+Daily data cannot teach how the ground and the sea follow the air over decades, so that warming is added back to the
+predicted temperatures afterwards.
+"""
+
+import numpy as np
+
+from hpcml.data.quantities import names, units
+from hpcml.data.shards.manifest import INDEX, STATIC, Channel
+from hpcml.physics.convection import DRY_GAS_CONSTANT, GRAVITY, saturation_pressure
+
+_HUMIDITIES = ("q", "huss", "tcw", "tcwv")
+_NEAR_SURFACE = ("t2m", "mx2t", "mn2t", "skt", "sst")
+_VAPOUR_A_KELVIN = 0.07  # by Clausius and Clapeyron, where no temperature of that level is at hand
+_HIGHEST_LEVEL = 400  # in hPa; the air above it warms otherwise than the surface
+_MEASURABLE_DEPTH = 0.3  # of a layer, in ln p
+
+
+class Warming:
+    """Works on days x the predictors that change x rows x columns, in their physical units."""
+
+    def __init__(self, channels: list[Channel]) -> None:
+        self.channels = [channel for channel in channels if channel.statistic != STATIC]
+        self._kinds = [names.quantity(channel.name, channel.level) for channel in self.channels]
+        self._temperatures = [
+            number
+            for number, channel in enumerate(self.channels)
+            if units.is_temperature(channel.units)
+            and not names.is_derived(channel.name, {})
+            and (channel.statistic != INDEX or channel.name == "theta_e")
+        ]
+        self._heights = self._of_kind("z")
+        self._humidities = self._of_kind(*_HUMIDITIES)
+
+    @property
+    def gauge(self) -> list[int]:
+        """The predictors that measure the warming: the lowest temperature, or else heights, or else a humidity."""
+
+        def nearness(number: int) -> tuple[bool, float, float]:
+            quantity, level = self._kinds[number]
+            rank = _NEAR_SURFACE.index(quantity) if quantity in _NEAR_SURFACE else 9 * (quantity == "d2m")
+            return quantity in ("t", *_NEAR_SURFACE), level or 2000, -rank
+
+        low = [number for number in self._temperatures if (self._kinds[number][1] or 1000) >= _HIGHEST_LEVEL]
+        if low := [number for number in low if self.channels[number].statistic != INDEX]:
+            return [max(low, key=nearness)]
+        layer = sorted((n for n in self._heights if (self._kinds[n][1] or 0) >= _HIGHEST_LEVEL), key=self._level)
+        layer = [*layer[:1], *layer[1:][-1:]]
+        if layer and self._depth(layer) >= _MEASURABLE_DEPTH:
+            return layer
+        return sorted(self._humidities, key=self._level)[-1:]
+
+    def kelvin(self, changed: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """The warming, from the area means of the changed climate and of the usual one as days x predictors."""
+        if not (gauge := self.gauge):
+            return np.zeros(len(usual))
+        change, first = changed - usual, gauge[0]
+        if first in self._temperatures:
+            return change[:, first] * self._in("K", first)[0]
+        if first in self._humidities:
+            return np.log(changed[:, first] / usual[:, first]) / _VAPOUR_A_KELVIN
+        thickening = change[:, gauge] @ [sign * self._in("m", n)[0] for sign, n in zip((1, -1), gauge, strict=False)]
+        return thickening * GRAVITY / (DRY_GAS_CONSTANT * self._depth(gauge))  # the hypsometric equation
+
+    def removed(self, x: np.ndarray, changed: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """Temperatures and heights lose the change of their area mean. Humidities keep their relative humidity."""
+        result, change, kelvin = x.copy(), (changed - usual)[:, :, None, None], self.kelvin(changed, usual)
+        for number in self._temperatures:
+            result[:, number] -= change[:, number]
+        for number in self._heights:  # by their thermal part alone, so that a change of the pressure stays
+            lifted = kelvin * DRY_GAS_CONSTANT / GRAVITY * self._depth([number]) / self._in("m", number)[0]
+            is_low = self._level(number) >= 700
+            result[:, number] -= lifted[:, None, None] if is_low else change[:, number]
+        for number in self._humidities:
+            quantity, level = self._kinds[number]
+            beside = [n for n in self._temperatures if self._kinds[n] == (("t", level) if level else ("t2m", None))]
+            if beside and quantity in ("q", "huss"):
+                factor, offset = self._in("K", beside[0])
+                cooled, warm = (values[:, beside[0]] * factor + offset for values in (result, x))
+                result[:, number] *= saturation_pressure(cooled) / saturation_pressure(warm)
+            else:
+                result[:, number] *= np.exp(-_VAPOUR_A_KELVIN * kelvin)[:, None, None]
+        return result
+
+    def _of_kind(self, *quantities: str) -> list[int]:
+        found = [number for number, (quantity, _) in enumerate(self._kinds) if quantity in quantities]
+        return [n for n in found if self._kinds[n][0] != "z" or units.conversion_of_kind(self.channels[n].units, "m")]
+
+    def _level(self, number: int) -> float:
+        return self._kinds[number][1] or 1000
+
+    def _depth(self, layer: list[int]) -> float:
+        """In ln p, from the first height down to the second or to 1000 hPa."""
+        return float(np.log((self._level(layer[1]) if len(layer) > 1 else 1000) / self._level(layer[0])))
+
+    def _in(self, wanted: str, number: int) -> tuple[float, float]:
+        return units.conversion_of_kind(self.channels[number].units, wanted) or (1, 0)

@@ -1,0 +1,223 @@
+"""Turning a model's predicted mean into draws of daily weather, by what its held-out errors have shown.
+
+A table gives the distribution of the truth for each size of the prediction, pooled over the points in their own
+scales. A Gaussian copula joins the points, variables and days as the errors were joined. docs/fields.md has the method.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from hpcml.chunks import spans
+
+Arrays = dict[str, np.ndarray]
+
+_SCORES = np.linspace(-4, 4, 65)  # the normal scores at which the table has quantiles
+_RAIN_EDGES, _OTHER_EDGES = np.linspace(-1.2, 3.1, 22), np.linspace(-2.4, 2.4, 9)  # of its rows, as normal scores
+_FEWEST_IN_A_ROW, _MOST_PAIRS = 150, 2**19
+_PRIOR_DAYS = 20  # by which a month's statistic leans on that of the whole year
+_FEWEST_PATTERNS, _MOST_PATTERNS, _PATTERN_VALUES = 128, 1024, 2**22
+_FACTORS, _SWEEPS = 24, 12
+_LONGEST_MEMORY, _MOST_PERSISTENCE = 24, 0.85  # days; lag-1 correlation
+_VALUES_AT_ONCE = 2**17
+
+
+class HeldOutDays(NamedTuple):
+    """Rising days, their months from 0, and predictions and observations as days x variables x points."""
+
+    days: np.ndarray
+    months: np.ndarray
+    mean: np.ndarray
+    truth: np.ndarray
+
+
+def fit(read: Callable[[], Iterable[HeldOutDays]], days: int, is_rain: list[bool]) -> Arrays:
+    """Fit the arrays that `draw` needs. `read` gives all `days` in pieces, and is called twice."""
+    arrays = _scales(read(), is_rain)
+    size = arrays["scale"][0].size
+    wanted = int(np.clip(_PATTERN_VALUES // size, _FEWEST_PATTERNS, _MOST_PATTERNS))
+    # Pairs of consecutive days from all over the record, which also show the persistence.
+    firsts = np.linspace(0, max(0, days - 2), wanted // 2).astype(int)
+    is_kept = np.isin(np.arange(days), [firsts, firsts + 1]) | (days <= wanted)
+    share, random = _MOST_PAIRS / (days * arrays["scale"].shape[2]), np.random.default_rng(0)
+    pairs, kept, start = [], [], 0
+    for piece in read():
+        both = np.stack(_scaled(arrays, piece), axis=-1)
+        pairs.append(both.swapaxes(1, 2)[random.random(both[:, 0, :, 0].shape) < share])
+        rows = is_kept[start : start + len(both)]
+        kept.append((piece.days[rows], both[rows]))
+        start += len(both)
+    kept_days, both = map(np.concatenate, zip(*kept, strict=True))
+    sample = np.concatenate(pairs)
+    scores, bounds = np.empty((2, *both.shape[:3]), np.float32)
+    for number, rain in enumerate(is_rain):
+        centres, table = _table(sample[:, number, 0], sample[:, number, 1], rain)
+        arrays |= {f"{number}.centres": centres, f"{number}.table": table}
+        scores[:, number], bounds[:, number] = _normal_scores(centres, table, both[:, number], rain)
+    scores = _standardised(_filled(scores.reshape(len(both), -1), bounds.reshape(len(both), -1))).reshape(bounds.shape)
+
+    follows = np.flatnonzero(np.diff(kept_days) == 1)
+    persistence = (scores[follows] * scores[follows + 1]).sum(axis=(0, 2)) / max(1, len(follows) * scores.shape[2])
+    for number in np.flatnonzero(is_rain).tolist():
+        # Errors are more widely shared on wet days, and those decide the totals of an area.
+        scores[:, number] *= np.sqrt(np.nan_to_num(both[:, number, :, 0]) + _offset(arrays[f"{number}.centres"]))
+    patterns = scores.reshape(len(scores), -1)
+    patterns = np.asarray(np.linalg.qr(patterns, "r")) if size < len(patterns) else patterns  # equal products
+    patterns = patterns / np.linalg.norm(patterns, axis=0).clip(1e-12)
+    return arrays | {
+        "patterns": patterns.reshape(-1, *scores.shape[1:]).astype(np.float32),
+        "persistence": persistence.clip(0, _MOST_PERSISTENCE),
+    }
+
+
+def draw(
+    arrays: Arrays,
+    mean: np.ndarray,
+    days: np.ndarray,
+    months: np.ndarray,
+    random_of_day: Callable[[int], np.random.Generator],
+    count: int,
+    points: slice = slice(None),
+) -> np.ndarray:
+    """Days x `count` x variables x points. A value depends on its own mean, its date and the draw's number alone."""
+    patterns, result = arrays["patterns"][..., points], np.empty((len(days), count, *mean.shape[1:]), np.float32)
+    memory = _memory(arrays["persistence"])
+    for span in spans(len(days), 128):
+        needed = np.unique(days[span, None] - np.arange(memory.shape[1]))
+        noise = np.array([random_of_day(day).standard_normal((count, len(patterns)), np.float32) for day in needed])
+        lags = days[span, None] - needed
+        for number, weights in enumerate(memory):
+            mixing = np.where((lags >= 0) & (lags < len(weights)), weights[lags.clip(0, len(weights) - 1)], 0)
+            mixed = (mixing @ noise.reshape(len(noise), -1)).reshape(-1, len(patterns))
+            scores = (mixed @ patterns[:, number]).reshape(len(lags), count, -1)
+            for part in spans(len(scores), _VALUES_AT_ONCE // scores[0].size):
+                result[span][part, :, number] = _values(
+                    arrays, number, points, mean[span][part, number], months[span][part], scores[part]
+                )
+    return result
+
+
+def _scales(pieces: Iterable[HeldOutDays], is_rain: list[bool]) -> Arrays:
+    """By month, variable and point: the usual prediction and its spread, and the errors' mean and scale."""
+    sums = np.zeros(())
+    for _, months, mean, truth in pieces:
+        known = ~np.isnan(mean + truth)
+        f, y = (np.where(known, values, 0).astype(float) for values in (mean, truth))
+        of_month = np.eye(12)[:, months]
+        sums = sums + np.array([np.tensordot(of_month, t, 1) for t in (known, f, f * f, y - f, (y - f) ** 2, y, y * y)])
+    smooth = sums + (np.roll(sums, 1, axis=1) + np.roll(sums, -1, axis=1)) / 2
+    # A point without values takes after all points, and a month without any after the whole year.
+    everywhere = sums.sum(axis=(1, 3), keepdims=True)
+    all_year = sums.sum(axis=1, keepdims=True) + everywhere / everywhere[0].clip(1)
+    weighed = smooth + _PRIOR_DAYS * all_year / all_year[0].clip(1)
+    _, usual, squares, bias, squared_error, rain, squared_rain = weighed / weighed[0].clip(1e-9)
+    wet = np.array(is_rain)[:, None]
+    found = {
+        "usual": np.where(wet, 0, usual),
+        "spread": np.where(wet, squared_rain / rain.clip(1e-9), np.sqrt((squares - usual**2).clip(0))),
+        "bias": np.where(wet, 0, bias),
+    }
+    found["scale"] = np.where(wet, found["spread"], np.sqrt((squared_error - bias**2).clip(0)))
+    for name in ("spread", "scale"):
+        found[name] = found[name].clip(1e-4 * found[name].max(axis=(0, 2), keepdims=True) + 1e-20)
+    return {name: values.astype(np.float32) for name, values in found.items()} | {"is_rain": np.array(is_rain)}
+
+
+def _scaled(arrays: Arrays, piece: HeldOutDays) -> tuple[np.ndarray, np.ndarray]:
+    """The prediction, and the rain itself or any other variable's error, in the scales of their point and month."""
+    usual, spread, bias, scale = (arrays[name][piece.months] for name in ("usual", "spread", "bias", "scale"))
+    outcome = np.where(arrays["is_rain"][:, None], piece.truth + 0 * piece.mean, piece.truth - piece.mean - bias)
+    return (piece.mean - usual) / spread, outcome / scale
+
+
+def _table(size: np.ndarray, outcome: np.ndarray, is_rain: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The mean prediction of each row, and its quantiles of the outcome as rows x `_SCORES`."""
+    size, outcome = size[~np.isnan(outcome)], outcome[~np.isnan(outcome)]
+    if not len(size):
+        return np.ones(1, np.float32), np.zeros((1, len(_SCORES)), np.float32)
+    edges, rising, below = [], np.sort(size), 0
+    for edge in np.quantile(size, ndtr(_RAIN_EDGES if is_rain else _OTHER_EDGES)):
+        count = np.searchsorted(rising, edge, side="right")
+        if min(count - below, len(size) - count) >= _FEWEST_IN_A_ROW:
+            edges.append(edge)
+            below = count
+    row = np.searchsorted(edges, size)
+    centres = np.bincount(row, size) / np.bincount(row)
+    if is_rain:
+        outcome = outcome * (centres[row] + _offset(centres)) / (size + _offset(centres))
+    table = [np.quantile(outcome[row == number], ndtr(_SCORES)) for number in range(len(centres))]
+    return centres.astype(np.float32), np.array(table, np.float32)
+
+
+def _offset(centres: np.ndarray) -> float:
+    """A drizzle, below which ratios of rain mean nothing."""
+    return 0.01 * float(centres[-1]) + 1e-6
+
+
+def _normal_scores(centres: np.ndarray, table: np.ndarray, both: np.ndarray, is_rain: bool) -> np.ndarray:
+    """Each outcome's normal score, and a bound. A dry day or a gap has no score, which is known only to lie below."""
+    size, outcome = both[..., 0], both[..., 1]
+    row = np.searchsorted((centres[1:] + centres[:-1]) / 2, size)
+    if is_rain:
+        outcome = outcome * (centres[row] + _offset(centres)) / (size + _offset(centres))
+    scores, bounds = np.full(size.shape, np.nan), np.full(size.shape, np.inf)
+    for number, quantiles in enumerate(table):
+        first = max(0, (quantiles <= 0).sum() - 1) if is_rain else 0
+        is_dry = (row == number) & (outcome <= 0) & is_rain
+        scores[row == number] = np.interp(outcome[row == number], quantiles[first:], _SCORES[first:])
+        scores[is_dry], bounds[is_dry] = np.nan, _SCORES[first] + (_SCORES[1] - _SCORES[0]) / 2
+    return np.array([scores, bounds])
+
+
+def _filled(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Days x values, with each unknown score drawn below its bound by Gibbs sampling from a factor model."""
+    unknown, random = np.isnan(scores), np.random.default_rng(0)
+    limits, columns = bounds[unknown], np.nonzero(unknown)[1]
+    factors = max(1, min(_FACTORS, min(scores.shape) // 3))
+    directions = random.standard_normal((scores.shape[1], factors), np.float32)
+    expected, noise = np.zeros(len(limits)), np.ones(scores.shape[1])
+    for _ in range(_SWEEPS if len(limits) else 0):
+        below = ndtr((limits - expected) / noise[columns]) * random.random(len(limits))
+        scores[unknown] = np.minimum(expected + noise[columns] * ndtri(below.clip(1e-9, 1 - 1e-9)), limits).clip(-4, 4)
+        centre = scores.mean(axis=0)
+        departures = scores - centre
+        directions = np.linalg.qr(departures.T @ (departures @ directions))[0]
+        shared = departures @ directions @ directions.T
+        # The factors have also taken up their share of what is not shared.
+        noise = ((departures - shared).std(axis=0) / np.sqrt(max(0.5, 1 - factors / min(scores.shape)))).clip(0.05)
+        expected = (centre + shared)[unknown]
+    return scores
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    departures = values - values.mean(axis=0)
+    return departures / departures.std(axis=0).clip(1e-6)
+
+
+def _memory(persistence: np.ndarray) -> np.ndarray:
+    """Variables x lags: the weights on the noise of earlier days that give a first-order autoregression."""
+    length = np.log(0.02) / np.log(max(float(persistence.max()), 1e-3))
+    weights = persistence[:, None] ** np.arange(int(min(_LONGEST_MEMORY, np.ceil(length))) + 1)
+    return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
+
+
+def _values(
+    arrays: Arrays, number: int, points: slice, mean: np.ndarray, months: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
+    """One variable as days x draws x points, from its mean as days x points and the draws' normal scores."""
+    usual, spread, bias, scale = (arrays[name][months, number, points] for name in ("usual", "spread", "bias", "scale"))
+    centres, table = arrays[f"{number}.centres"], arrays[f"{number}.table"]
+    size = np.nan_to_num((mean - usual) / spread)
+    between, row = np.modf(np.interp(size, centres, np.arange(len(centres))).astype(np.float32))
+    along, column = np.modf(((scores - np.float32(_SCORES[0])) * np.float32(1 / np.diff(_SCORES)[0])).clip(0, 63.999))
+    place = (row[:, None] * len(_SCORES) + column).astype(np.intp)
+    flat = np.vstack([table, table[-1]]).ravel()
+    slopes = np.diff(flat, append=flat[-1:])
+    lower, upper = (flat[at:][place] + along * slopes[at:][place] for at in (0, len(_SCORES)))
+    outcome = lower + between[:, None] * (upper - lower)
+    if not arrays["is_rain"][number]:
+        return (mean + bias)[:, None] + outcome * scale[:, None]
+    # Beyond the wettest row, rain grows in proportion to the prediction.
+    return outcome * (scale * np.maximum(1, size / max(centres[-1], 1e-9)) + 0 * mean)[:, None]
