@@ -18,9 +18,11 @@ _SCORES = np.linspace(-4, 4, 65)  # the normal scores at which the table has qua
 _RAIN_EDGES, _OTHER_EDGES = np.linspace(-1.2, 3.1, 22), np.linspace(-2.4, 2.4, 9)  # of its rows, as normal scores
 _FEWEST_IN_A_ROW, _MOST_PAIRS = 150, 2**19
 _PRIOR_DAYS = 20  # by which a month's statistic leans on that of the whole year
-_FEWEST_PATTERNS, _MOST_PATTERNS, _PATTERN_VALUES = 128, 1024, 2**22
+_FEWEST_PATTERNS, _MOST_PATTERNS, _PATTERN_VALUES = 128, 1024, 2**21
 _FACTORS, _SWEEPS = 24, 12
-_LONGEST_MEMORY, _MOST_PERSISTENCE = 24, 0.85  # days; lag-1 correlation
+_RUNS_OF_DAYS = 32
+_MEMORY, _SLOW_DECAY = 64, 0.97  # days; and the decay in a day of errors that last for weeks
+_OUTLYING = 5.5  # robust standard deviations, beyond which an error is taken for a false observation
 _VALUES_AT_ONCE = 2**17
 
 
@@ -34,13 +36,18 @@ class HeldOutDays(NamedTuple):
 
 
 def fit(read: Callable[[], Iterable[HeldOutDays]], days: int, is_rain: list[bool]) -> Arrays:
-    """Fit the arrays that `draw` needs. `read` gives all `days` in pieces, and is called twice."""
+    """Fit the arrays that `draw` needs. `read` gives all `days` in pieces, and is called three times."""
+    read = _without_outliers(read, is_rain)
     arrays = _scales(read(), is_rain)
     size = arrays["scale"][0].size
-    wanted = int(np.clip(_PATTERN_VALUES // size, _FEWEST_PATTERNS, _MOST_PATTERNS))
-    # Pairs of consecutive days from all over the record, which also show the persistence.
-    firsts = np.linspace(0, max(0, days - 2), wanted // 2).astype(int)
-    is_kept = np.isin(np.arange(days), [firsts, firsts + 1]) | (days <= wanted)
+    wanted = max(
+        _FEWEST_PATTERNS,
+        _PATTERN_VALUES // size if size <= _MOST_PATTERNS else min(_MOST_PATTERNS, _PATTERN_VALUES // size),
+    )
+    # Runs of consecutive days from all over the record, which also show the persistence.
+    length = wanted // _RUNS_OF_DAYS
+    firsts = np.linspace(0, max(0, days - length), _RUNS_OF_DAYS).astype(int)
+    is_kept = np.isin(np.arange(days), firsts[:, None] + np.arange(length)) | (days <= wanted)
     share, random = _MOST_PAIRS / (days * arrays["scale"].shape[2]), np.random.default_rng(0)
     pairs, kept, start = [], [], 0
     for piece in read():
@@ -58,18 +65,14 @@ def fit(read: Callable[[], Iterable[HeldOutDays]], days: int, is_rain: list[bool
         scores[:, number], bounds[:, number] = _normal_scores(centres, table, both[:, number], rain)
     scores = _standardised(_filled(scores.reshape(len(both), -1), bounds.reshape(len(both), -1))).reshape(bounds.shape)
 
-    follows = np.flatnonzero(np.diff(kept_days) == 1)
-    persistence = (scores[follows] * scores[follows + 1]).sum(axis=(0, 2)) / max(1, len(follows) * scores.shape[2])
+    memory = np.array([_memory(kept_days, scores[:, number]) for number in range(len(is_rain))], np.float32)
     for number in np.flatnonzero(is_rain).tolist():
         # Errors are more widely shared on wet days, and those decide the totals of an area.
         scores[:, number] *= np.sqrt(np.nan_to_num(both[:, number, :, 0]) + _offset(arrays[f"{number}.centres"]))
     patterns = scores.reshape(len(scores), -1)
     patterns = np.asarray(np.linalg.qr(patterns, "r")) if size < len(patterns) else patterns  # equal products
     patterns = patterns / np.linalg.norm(patterns, axis=0).clip(1e-12)
-    return arrays | {
-        "patterns": patterns.reshape(-1, *scores.shape[1:]).astype(np.float32),
-        "persistence": persistence.clip(0, _MOST_PERSISTENCE),
-    }
+    return arrays | {"patterns": patterns.reshape(-1, *scores.shape[1:]).astype(np.float32), "memory": memory}
 
 
 def draw(
@@ -83,8 +86,8 @@ def draw(
 ) -> np.ndarray:
     """Days x `count` x variables x points. A value depends on its own mean, its date and the draw's number alone."""
     patterns, result = arrays["patterns"][..., points], np.empty((len(days), count, *mean.shape[1:]), np.float32)
-    memory = _memory(arrays["persistence"])
-    for span in spans(len(days), 128):
+    memory = arrays["memory"]
+    for span in spans(len(days), 366):
         needed = np.unique(days[span, None] - np.arange(memory.shape[1]))
         noise = np.array([random_of_day(day).standard_normal((count, len(patterns)), np.float32) for day in needed])
         lags = days[span, None] - needed
@@ -97,6 +100,25 @@ def draw(
                     arrays, number, points, mean[span][part, number], months[span][part], scores[part]
                 )
     return result
+
+
+def _without_outliers(
+    read: Callable[[], Iterable[HeldOutDays]], is_rain: list[bool]
+) -> Callable[[], Iterable[HeldOutDays]]:
+    """Station records hold false values, such as 0 degrees in July, which must not come back as weather."""
+    if all(is_rain):
+        return read
+    total = count = np.zeros(())
+    for piece in read():
+        logarithms = np.log(
+            np.abs(piece.truth - piece.mean), where=piece.truth != piece.mean, out=np.full(piece.mean.shape, np.nan)
+        )
+        total, count = total + np.nansum(logarithms, axis=0), count + (~np.isnan(logarithms)).sum(axis=0)
+    # The geometric mean of normal errors' sizes is 0.53 standard deviations, and a few large ones hardly move it.
+    limits = np.where(
+        np.array(is_rain)[:, None] | (count == 0), np.inf, _OUTLYING * np.exp(total / count.clip(1)) / 0.53
+    )
+    return lambda: (p._replace(truth=np.where(np.abs(p.truth - p.mean) > limits, np.nan, p.truth)) for p in read())
 
 
 def _scales(pieces: Iterable[HeldOutDays], is_rain: list[bool]) -> Arrays:
@@ -196,11 +218,19 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     return departures / departures.std(axis=0).clip(1e-6)
 
 
-def _memory(persistence: np.ndarray) -> np.ndarray:
-    """Variables x lags: the weights on the noise of earlier days that give a first-order autoregression."""
-    length = np.log(0.02) / np.log(max(float(persistence.max()), 1e-3))
-    weights = persistence[:, None] ** np.arange(int(min(_LONGEST_MEMORY, np.ceil(length))) + 1)
-    return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
+def _memory(days: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Weights on the noise of a day and those before it: a quick and a slow decay, fitted to the autocorrelation."""
+    found = {}
+    for lag in (1, 2, 3, 5, 8, 13, 21):
+        if len(pairs := np.flatnonzero(days[lag:] - days[:-lag] == lag)):
+            found[lag] = np.einsum("dp,dp", scores[pairs], scores[pairs + lag]) / scores[pairs].size
+    quick, slow = (grid.reshape(-1, 1) for grid in np.meshgrid(np.linspace(0, 0.85, 35), np.linspace(0, 0.2, 41)))
+    weights = quick ** np.arange(_MEMORY) + slow * _SLOW_DECAY ** np.arange(_MEMORY)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    misfit = sum(
+        ((weights[:, lag:] * weights[:, :-lag]).sum(axis=1) - value) ** 2 / lag for lag, value in found.items()
+    )
+    return weights[np.argmin(misfit)]
 
 
 def _values(

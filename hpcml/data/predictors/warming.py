@@ -52,26 +52,32 @@ class Warming:
         return sorted(self._humidities, key=self._level)[-1:]
 
     def kelvin(self, changed: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """The warming, from the area means of the changed climate and of the usual one as days x predictors."""
-        if not (gauge := self.gauge):
-            return np.zeros(len(usual))
-        change, first = changed - usual, gauge[0]
+        """The warming as days x rows x columns, from each day's changed climate and its usual one.
+
+        Heights and humidities also follow the circulation, so from them it is one value for the whole area.
+        """
+        first = (gauge := self.gauge)[0]
         if first in self._temperatures:
-            return change[:, first] * self._in("K", first)[0]
+            return (changed - usual)[:, first] * self._in("K", first)[0]
+        after, before = changed.mean(axis=(2, 3)), usual.mean(axis=(2, 3))
         if first in self._humidities:
-            return np.log(changed[:, first] / usual[:, first]) / _VAPOUR_A_KELVIN
-        thickening = change[:, gauge] @ [sign * self._in("m", n)[0] for sign, n in zip((1, -1), gauge, strict=False)]
-        return thickening * GRAVITY / (DRY_GAS_CONSTANT * self._depth(gauge))  # the hypsometric equation
+            kelvin = np.log(after[:, first] / before[:, first]) / _VAPOUR_A_KELVIN
+        else:  # by the hypsometric equation
+            signs = [sign * self._in("m", number)[0] for sign, number in zip((1, -1), gauge, strict=False)]
+            kelvin = (after - before)[:, gauge] @ signs * GRAVITY / (DRY_GAS_CONSTANT * self._depth(gauge))
+        return np.broadcast_to(kelvin[:, None, None], usual[:, 0].shape)
 
     def removed(self, x: np.ndarray, changed: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """Temperatures and heights lose the change of their area mean. Humidities keep their relative humidity."""
-        result, change, kelvin = x.copy(), (changed - usual)[:, :, None, None], self.kelvin(changed, usual)
+        """Temperatures lose their change, and heights that of their area mean. Humidities keep their relative humidity."""
+        result, change, kelvin = x.copy(), changed - usual, self.kelvin(changed, usual)
         for number in self._temperatures:
             result[:, number] -= change[:, number]
-        for number in self._heights:  # by their thermal part alone, so that a change of the pressure stays
+        for number in self._heights:
+            # Near the ground only the thermal part goes, so that a change of the pressure stays.
             lifted = kelvin * DRY_GAS_CONSTANT / GRAVITY * self._depth([number]) / self._in("m", number)[0]
-            is_low = self._level(number) >= 700
-            result[:, number] -= lifted[:, None, None] if is_low else change[:, number]
+            result[:, number] -= (lifted if self._level(number) >= 700 else change[:, number]).mean(
+                (1, 2), keepdims=True
+            )
         for number in self._humidities:
             quantity, level = self._kinds[number]
             beside = [n for n in self._temperatures if self._kinds[n] == (("t", level) if level else ("t2m", None))]
@@ -80,7 +86,7 @@ class Warming:
                 cooled, warm = (values[:, beside[0]] * factor + offset for values in (result, x))
                 result[:, number] *= saturation_pressure(cooled) / saturation_pressure(warm)
             else:
-                result[:, number] *= np.exp(-_VAPOUR_A_KELVIN * kelvin)[:, None, None]
+                result[:, number] *= np.exp(-_VAPOUR_A_KELVIN * kelvin)
         return result
 
     def _of_kind(self, *quantities: str) -> list[int]:

@@ -21,18 +21,19 @@ from hpcml.tasks.common.results import SCENARIO_MONTHLY, write_table
 from hpcml.tasks.common.trained import TrainedModels
 
 
-def keep_run(folder: Path, inputs: Inputs, forecasts: Iterable[tuple[str, Forecast]], trained: TrainedModels) -> None:
-    warming = {} if inputs.warming is None else {"warming": inputs.warming}
-    write_arrays(folder / "inputs", {"days": inputs.days, "means": inputs.means, "outside": inputs.outside, **warming})
+def keep_run(folder: Path, inputs: Inputs, forecasts: Iterable[tuple[str, Forecast]]) -> None:
+    write_arrays(folder / "inputs", {"days": inputs.days, "means": inputs.means, "outside": inputs.outside})
     for name, forecast in forecasts:
         arrays = {"mean": forecast.mean} | {str(number): member.mean for number, member in forecast.members.items()}
+        if forecast.warming is not None:
+            arrays["warming"] = forecast.warming
         if forecast.draws is not None:  # as many as one member has, from all members
             arrays["draws"] = forecast.draws[:, :: len(forecast.members)]
         write_arrays(folder / f"{name}.safetensors", arrays)
 
 
 class Joiner:
-    """Writes into `folder`. `about` has the global attributes that all files share."""
+    """Writes a scenario's files into `folder`. Its methods take the global attributes of a file as `about`."""
 
     def __init__(self, name: str, runs: list[Path], calendar: str, trained: TrainedModels, folder: Path) -> None:
         self.name, self.runs, self.calendar, self.trained, self.folder = name, runs, calendar, trained, folder
@@ -46,7 +47,7 @@ class Joiner:
         def forecast_of(number: int) -> Forecast:
             arrays = load_file(self.runs[number] / f"{model}.safetensors")
             members = {member: Forecast(arrays[str(member)]) for member in self.trained.members.get(model, ())}
-            return Forecast(arrays["mean"], arrays.get("draws"), members, self.inputs[number].get("warming"))
+            return Forecast(arrays["mean"], arrays.get("draws"), members, arrays.get("warming"))
 
         self._write(model, forecast_of, task.writer(self.trained.stored, model, is_weather=True), about)
 

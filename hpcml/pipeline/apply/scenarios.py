@@ -119,7 +119,7 @@ class ScenarioWork:
             seat.progress.finish(self.name, f"FAILED: {refusal}")
 
     def pieces(self, kind: type["Chunk"]) -> list["Chunk"]:
-        is_needed = kind is not ClimateChunk or self.section.adjust != "none" or self.section.warming == "kept"
+        is_needed = kind is not ClimateChunk or self.section.adjust != "none" or self._may_keep_warming
         return [kind(self, number) for number in range(self.piece_count * is_needed)]
 
     def open(self, description: Manifest, months: list[int]) -> NewDays:
@@ -164,9 +164,13 @@ class ScenarioWork:
         work = self.work
         return RunningClimate(lambda year: read_arrays(work / f"sums-{year}.safetensors"), self.source.years)
 
+    @property
+    def _may_keep_warming(self) -> bool:
+        return self.section.warming == "kept" and self.task.adds_warming
+
     @cached_property
     def keeps_warming(self) -> bool:
-        return self.section.warming == "kept" and self.task.keeps_warming(self.trained.schema.manifest)
+        return self._may_keep_warming and self.task.keeps_warming(self.trained.schema.manifest)
 
     @cached_property
     def adjustment(self) -> Adjustment | None:
@@ -238,7 +242,7 @@ class PredictionChunk(Chunk):
             scenario.source, [year], scenario.climate, scenario.adjustment, running, trained.days_at_once, gaps
         ):
             runs.append(work / f"{year}-{len(runs)}")
-            joining.keep_run(runs[-1], inputs, scenario.task.forecasts(trained, trained.names, inputs), trained)
+            joining.keep_run(runs[-1], inputs, scenario.task.forecasts(trained, trained.names, inputs))
         names = [f"{run.name}/{path.name}" for run in runs for path in run.iterdir() if removing.is_plain(path.name)]
         return names, {"runs": [run.name for run in runs], "gaps": gaps}
 

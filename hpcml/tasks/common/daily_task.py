@@ -52,6 +52,7 @@ class SeasonIndexer(Protocol):
 
 class DailyTask(Task):
     page = "report/daily.html.j2"
+    adds_warming = False  # whether it predicts from inputs without their slow warming, and then adds that
 
     @abstractmethod
     def open_target(self, experiment: Experiment, paths: list[Path], predictors: PredictorSource) -> TargetSource: ...
@@ -69,8 +70,9 @@ class DailyTask(Task):
         return trained.forecasts(models, inputs.x, inputs.days)
 
     def keeps_warming(self, manifest: Manifest) -> bool:
-        """Whether its forecasts need the inputs without their slow warming."""
-        return False
+        from hpcml.data.predictors.warming import Warming
+
+        return self.adds_warming and bool(Warming(manifest.channels).gauge)
 
     def indexer(self, schema: Schema) -> SeasonIndexer | None:
         return None

@@ -13,7 +13,7 @@ class Forecast:
     mean: np.ndarray
     draws: np.ndarray | None = None
     members: Mapping[int, "Forecast"] = field(default_factory=dict)
-    warming: np.ndarray | None = None  # of each day in K, where it was taken out of the predictors and added here
+    warming: np.ndarray | None = None  # days x points in K, where it was taken out of the predictors and added here
 
 
 def mean_of(arrays: list[np.ndarray], weights: list[np.ndarray] | None = None) -> np.ndarray:

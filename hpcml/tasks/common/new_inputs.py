@@ -34,7 +34,7 @@ class Inputs:
     means: np.ndarray
     outside: np.ndarray
     cooled: np.ndarray | None = None  # `x` without the slow warming
-    warming: np.ndarray | None = None  # in K
+    warming: np.ndarray | None = None  # days x points, in K
 
 
 def sums_of_year(source: NewDays, year: int) -> Sums:
@@ -103,13 +103,14 @@ def _without_warming(
     running: RunningClimate,
 ) -> tuple[np.ndarray, np.ndarray]:
     present, month = np.unique(months, return_inverse=True)
-    changed = (adjust.climate_of(year, present) if adjust else running(year)[present]).mean(axis=(2, 3))
-    counts = climate.stored["count"][present, None]
-    usual = climate.stored["total"][present].mean(axis=(2, 3)) / counts.clip(1)
+    changed = adjust.climate_of(year, present) if adjust else running(year)[present]
+    counts = climate.stored["count"][present, None, None, None]
+    usual = climate.stored["total"][present] / counts.clip(1)
     # A few years that nothing has been adjusted to may differ from the training period by their weather alone.
     is_measured = (counts > 0) & (adjust is not None or len(running.around(year)) >= FEWEST_YEARS_OF_A_CLIMATE)
     usual, warming = np.where(is_measured, usual, changed)[month], Warming(climate.channels)
-    return warming.removed(x, changed[month], usual), warming.kelvin(changed[month], usual)
+    kelvin = climate.schema.geometry.interpolate(warming.kelvin(changed[month], usual)[:, None])[:, 0]
+    return warming.removed(x, changed[month], usual), kelvin.astype(np.float32)
 
 
 def account(

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 
 class FieldsTask(DailyTask):
+    adds_warming = True
     metrics: Mapping[str, str] = {
         "skill": "MSE skill",
         "rmse": "RMSE, {units}",
@@ -108,11 +109,6 @@ class FieldsTask(DailyTask):
         from hpcml.tasks.fields import warming
 
         return (super().forecasts if inputs.cooled is None else warming.forecasts)(trained, models, inputs)
-
-    def keeps_warming(self, manifest: Manifest) -> bool:
-        from hpcml.data.predictors.warming import Warming
-
-        return bool(Warming(manifest.channels).gauge)
 
     def warming_notes(self, manifest: Manifest) -> list[str]:
         if self.keeps_warming(manifest):

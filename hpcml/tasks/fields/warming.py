@@ -24,10 +24,10 @@ def follows_the_air(variable: Variable) -> bool:
 
 
 def shifts(schema: Schema, kelvin: np.ndarray) -> np.ndarray:
-    """Days x variables x 1: what each day's warming adds to each variable."""
+    """What the warming of days x points adds to days x variables x points."""
     variables = schema.manifest.variables
     factors = [(units.conversion("K", v.units) or (1,))[0] if follows_the_air(v) else 0 for v in variables]
-    return np.outer(kelvin, factors).astype(np.float32)[:, :, None]
+    return kelvin[:, None] * np.array(factors, np.float32)[:, None]
 
 
 def forecasts(trained: TrainedModels, models: list[str], inputs: Inputs) -> Iterator[tuple[str, Forecast]]:
@@ -59,5 +59,5 @@ def intensify(schema: Schema, draws: np.ndarray, kelvin: np.ndarray) -> None:
         if variable.is_rain:
             very_wet, usual = (schema.arrays(OBSERVED_FILE)[name][number] for name in ("very_wet", "heaviness"))
             heaviness = np.minimum(draws[:, :, number] / very_wet, 1)
-            gain = (EXTREMES_A_KELVIN * kelvin).astype(np.float32)[:, None, None]
+            gain = EXTREMES_A_KELVIN * kelvin[:, None]
             draws[:, :, number] *= np.exp((heaviness - usual) * (gain / (1 - usual)))
