@@ -67,8 +67,12 @@ def test_draws_have_the_truths_distribution_and_coherence(world, arrays):
     rain, errors = draws[:, :, 0], draws[:, :, 1] - world.mean[:, None, 1]
     assert (rain > 0.1).mean() == pytest.approx((truth[:, 0] > 0.1).mean(), abs=0.02)
     np.testing.assert_allclose(rain.mean((0, 1)), truth[:, 0].mean(0), rtol=0.1)
-    for level in (0.9, 0.99, 0.999):
-        assert np.quantile(rain, level) == pytest.approx(np.quantile(truth[:, 0], level), rel=0.08)
+    # The record is too short for its own far tail, so the truth is the law that it was drawn from.
+    law = (
+        np.linspace(1, 4, POINTS)
+        * stats.norm(0, np.sqrt(2)).ppf((np.arange(10**5)[:, None] + 0.5) / 10**5).clip(0) ** 2
+    )
+    np.testing.assert_allclose(*(np.quantile(values, [0.9, 0.99, 0.999]) for values in (rain, law)), rtol=0.05)
     assert correlation(rain[..., 1:], rain[..., :-1]) == pytest.approx(
         correlation(truth[:, 0, 1:], truth[:, 0, :-1]), abs=0.03
     )
@@ -110,10 +114,25 @@ def test_what_is_stored_grows_no_faster_than_the_points():
     assert size(8000) < 4.1 * size(2000)
 
 
+def test_rain_that_is_mostly_dry_keeps_its_persistence_and_its_seasons():
+    random, days = np.random.default_rng(0), np.arange(20_000)
+    months = days // 30 % 12
+    wetness = np.where(months < 6, 0.5, 2)[:, None, None]  # which the prediction does not know
+    truth = wetness * 30 * (red(random, (len(days), 1, 2), 0.5, 0) - 1).clip(0) ** 2
+    record = weather.HeldOutDays(days, months, random.uniform(1, 3, truth.shape).astype("f4"), truth.astype("f4"))
+    draws = drawn(weather.fit(lambda: [record], len(days), [True]), record, count=4)
+    assert correlation(draws[1:] > 0, draws[:-1] > 0) == pytest.approx(
+        correlation(truth[1:] > 0, truth[:-1] > 0), abs=0.04
+    )
+    for month in (2, 8):
+        assert draws[months == month].mean() == pytest.approx(truth[months == month].mean(), rel=0.25)
+
+
+@pytest.mark.filterwarnings("ignore:Variable does not have")
 def test_indices_agree_with_xclim():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        from xclim import compute
+        from xclim import atmos
 
     random, time = np.random.default_rng(0), pd.date_range("2001", periods=365)
     rain = 8 * red(random, (365, 6), 0.6, 0).clip(0) ** 2
@@ -124,21 +143,21 @@ def test_indices_agree_with_xclim():
     )
     found = indices.of_rain(rain, np.full(6, 20.0)) | indices.of_maxima(warmth, 25) | indices.of_minima(warmth, 0)
     expected = {
-        "wet_days": compute.wetdays(pr) * 100 / 365,
-        "sdii": compute.daily_pr_intensity(pr),
-        "rx1day": compute.max_1day_precipitation_amount(pr),
-        "rx5day": compute.max_n_day_precipitation_amount(pr, window=5),
-        "r95p": compute.prcptot(pr, thresh="20 mm/d"),
-        "dry_spell": compute.maximum_consecutive_dry_days(pr),
-        "wet_spell": compute.maximum_consecutive_wet_days(pr),
-        "txx": compute.tx_max(t),
-        "tnn": compute.tn_min(t),
-        "frost_days": compute.frost_days(t),
-        "summer_days": compute.tx_days_above(t, thresh="25 degC"),
+        "wet_days": atmos.wetdays(pr) * 100 / 365,
+        "sdii": atmos.daily_pr_intensity(pr),
+        "rx1day": atmos.max_1day_precipitation_amount(pr),
+        "rx5day": atmos.max_n_day_precipitation_amount(pr, window=5),
+        "r95p": atmos.wet_precip_accumulation(pr, thresh="20 mm/d"),
+        "dry_spell": atmos.dry_spell_max_length(pr, thresh="1 mm", window=1),
+        "wet_spell": atmos.wet_spell_max_length(pr, thresh="1 mm", window=1),
+        "txx": atmos.tx_max(t) - 273.15,
+        "tnn": atmos.tn_min(t) - 273.15,
+        "frost_days": atmos.frost_days(t),
+        "summer_days": atmos.tx_days_above(t, thresh="25 degC"),
     }
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values.isel(time=0), rtol=1e-6, err_msg=name)
+        np.testing.assert_allclose(found[name], xr.merge([values]).to_dataarray().squeeze(), rtol=1e-6, err_msg=name)
 
 
 def test_correlations_and_spells_around_gaps():

@@ -54,25 +54,33 @@ def fit(read: Callable[[], Iterable[HeldOutDays]], days: int, is_rain: list[bool
         both = np.stack(_scaled(arrays, piece), axis=-1)
         pairs.append(both.swapaxes(1, 2)[random.random(both[:, 0, :, 0].shape) < share])
         rows = is_kept[start : start + len(both)]
-        kept.append((piece.days[rows], both[rows]))
+        kept.append((piece.days[rows], piece.months[rows], both[rows]))
         start += len(both)
-    kept_days, both = map(np.concatenate, zip(*kept, strict=True))
+    kept_days, months, both = map(np.concatenate, zip(*kept, strict=True))
     sample = np.concatenate(pairs)
     scores, bounds = np.empty((2, *both.shape[:3]), np.float32)
     for number, rain in enumerate(is_rain):
         centres, table = _table(sample[:, number, 0], sample[:, number, 1], rain)
         arrays |= {f"{number}.centres": centres, f"{number}.table": table}
         scores[:, number], bounds[:, number] = _normal_scores(centres, table, both[:, number], rain)
+    memory, arrays["leaning"] = np.empty((len(is_rain), _MEMORY), np.float32), np.zeros_like(arrays["scale"])
+    for number, rain in enumerate(is_rain):
+        if rain:  # other variables have lost their bias already
+            leaning = _leanings(months, *_evidence(scores[:, number], bounds[:, number])[:2])
+            arrays["leaning"][:, number] = leaning
+            scores[:, number] -= leaning[months]
+            bounds[:, number] -= leaning[months]
+        memory[number] = _memory(kept_days, _evidence(scores[:, number], bounds[:, number]))
     scores = _standardised(_filled(scores.reshape(len(both), -1), bounds.reshape(len(both), -1))).reshape(bounds.shape)
 
-    memory = np.array([_memory(kept_days, scores[:, number]) for number in range(len(is_rain))], np.float32)
     for number in np.flatnonzero(is_rain).tolist():
         # Errors are more widely shared on wet days, and those decide the totals of an area.
         scores[:, number] *= np.sqrt(np.nan_to_num(both[:, number, :, 0]) + _offset(arrays[f"{number}.centres"]))
     patterns = scores.reshape(len(scores), -1)
     patterns = np.asarray(np.linalg.qr(patterns, "r")) if size < len(patterns) else patterns  # equal products
     patterns = patterns / np.linalg.norm(patterns, axis=0).clip(1e-12)
-    return arrays | {"patterns": patterns.reshape(-1, *scores.shape[1:]).astype(np.float32), "memory": memory}
+    unexplained = np.sqrt((1 - (arrays["leaning"] ** 2).mean(axis=(0, 2))).clip(0.25))[:, None]
+    return arrays | {"patterns": (patterns.reshape(-1, *scores.shape[1:]) * unexplained).astype("f4"), "memory": memory}
 
 
 def draw(
@@ -129,7 +137,7 @@ def _scales(pieces: Iterable[HeldOutDays], is_rain: list[bool]) -> Arrays:
         f, y = (np.where(known, values, 0).astype(float) for values in (mean, truth))
         of_month = np.eye(12)[:, months]
         sums = sums + np.array([np.tensordot(of_month, t, 1) for t in (known, f, f * f, y - f, (y - f) ** 2, y, y * y)])
-    smooth = sums + (np.roll(sums, 1, axis=1) + np.roll(sums, -1, axis=1)) / 2
+    smooth = _with_neighbours(sums, 1)
     # A point without values takes after all points, and a month without any after the whole year.
     everywhere = sums.sum(axis=(1, 3), keepdims=True)
     all_year = sums.sum(axis=1, keepdims=True) + everywhere / everywhere[0].clip(1)
@@ -169,7 +177,8 @@ def _table(size: np.ndarray, outcome: np.ndarray, is_rain: bool) -> tuple[np.nda
     centres = np.bincount(row, size) / np.bincount(row)
     if is_rain:
         outcome = outcome * (centres[row] + _offset(centres)) / (size + _offset(centres))
-    table = [np.quantile(outcome[row == number], ndtr(_SCORES)) for number in range(len(centres))]
+    # Hazen's positions give the largest value its whole weight, which the default would halve.
+    table = [np.quantile(outcome[row == number], ndtr(_SCORES), method="hazen") for number in range(len(centres))]
     return centres.astype(np.float32), np.array(table, np.float32)
 
 
@@ -187,10 +196,30 @@ def _normal_scores(centres: np.ndarray, table: np.ndarray, both: np.ndarray, is_
     scores, bounds = np.full(size.shape, np.nan), np.full(size.shape, np.inf)
     for number, quantiles in enumerate(table):
         first = max(0, (quantiles <= 0).sum() - 1) if is_rain else 0
-        is_dry = (row == number) & (outcome <= 0) & is_rain
-        scores[row == number] = np.interp(outcome[row == number], quantiles[first:], _SCORES[first:])
-        scores[is_dry], bounds[is_dry] = np.nan, _SCORES[first] + (_SCORES[1] - _SCORES[0]) / 2
-    return np.array([scores, bounds])
+        here = (row == number) & ~np.isnan(outcome)
+        scores[here] = np.interp(outcome[here], quantiles[first:], _SCORES[first:])
+        bounds[here] = _SCORES[first] + (_SCORES[1] - _SCORES[0]) / 2
+    return np.array([np.where(is_rain & (outcome <= 0), np.nan, scores), bounds])
+
+
+def _evidence(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Each score's expected value and its first two Hermite coefficients: a day that is often dry reveals little."""
+    bounds = bounds.clip(max=6)
+    density, below = np.exp(-(bounds**2) / 2) / np.sqrt(2 * np.pi), ndtr(bounds)
+    step = density * (bounds + density / below)
+    return np.array([np.where(np.isnan(scores), -density / below, scores), 1 - below + step, density + bounds * step])
+
+
+def _leanings(months: np.ndarray, scores: np.ndarray, revealed: np.ndarray) -> np.ndarray:
+    """The mean score of each month and point, shrunk by as much as chance explains of these means."""
+    total, days = (_with_neighbours(np.eye(12)[:, months] @ values, 0) for values in (scores, revealed))
+    means, chance = total / days.clip(1e-9), 1 / days.clip(1e-9)
+    real = max(0, np.average(means**2 - chance, weights=1 / chance))
+    return means * real / (real + chance)
+
+
+def _with_neighbours(by_month: np.ndarray, axis: int) -> np.ndarray:
+    return by_month + (np.roll(by_month, 1, axis) + np.roll(by_month, -1, axis)) / 2
 
 
 def _filled(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -218,12 +247,14 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     return departures / departures.std(axis=0).clip(1e-6)
 
 
-def _memory(days: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _memory(days: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """Weights on the noise of a day and those before it: a quick and a slow decay, fitted to the autocorrelation."""
     found = {}
     for lag in (1, 2, 3, 5, 8, 13, 21):
         if len(pairs := np.flatnonzero(days[lag:] - days[:-lag] == lag)):
-            found[lag] = np.einsum("dp,dp", scores[pairs], scores[pairs + lag]) / scores[pairs].size
+            # By Mehler's formula, product = linear x correlation + square x correlation² / 2.
+            product, linear, square = (np.vdot(values[pairs], values[pairs + lag]) for values in evidence)
+            found[lag] = 2 * product / max(1, linear + np.sqrt(max(0, linear**2 + 2 * square * product)))
     quick, slow = (grid.reshape(-1, 1) for grid in np.meshgrid(np.linspace(0, 0.85, 35), np.linspace(0, 0.2, 41)))
     weights = quick ** np.arange(_MEMORY) + slow * _SLOW_DECAY ** np.arange(_MEMORY)
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
@@ -241,7 +272,8 @@ def _values(
     centres, table = arrays[f"{number}.centres"], arrays[f"{number}.table"]
     size = np.nan_to_num((mean - usual) / spread)
     between, row = np.modf(np.interp(size, centres, np.arange(len(centres))).astype(np.float32))
-    along, column = np.modf(((scores - np.float32(_SCORES[0])) * np.float32(1 / np.diff(_SCORES)[0])).clip(0, 63.999))
+    lowest = np.float32(_SCORES[0]) - arrays["leaning"][months, number, points][:, None]
+    along, column = np.modf(((scores - lowest) * np.float32(1 / np.diff(_SCORES)[0])).clip(0, 63.999))
     place = (row[:, None] * len(_SCORES) + column).astype(np.intp)
     flat = np.vstack([table, table[-1]]).ravel()
     slopes = np.diff(flat, append=flat[-1:])

@@ -152,8 +152,8 @@ def _change_maps(contents: Contents, projection: ScenarioChanges) -> Iterator[Pi
             )
         rows.append(MapRow(fields, f"change of {variable}, {'%' if is_rain else units}", None, is_rain, dotted))
     caption = (
-        f"The mean, against {seasons.spell(projection.reference)}. Dots mark a significant change, at a false discovery "
-        f"rate of 10%. maps/{projection.name}.nc has every index and model."
+        f"The mean, against {seasons.spell(projection.reference)}. Dots mark a significant change, at a false "
+        f"discovery rate of 10%. maps/{projection.name}.nc has every index and model."
     )
     figure = map_rows(schema.constants["lat"], schema.constants["lon"], rows)
     yield Picture(f"Map of the change under {projection.name}", caption, figure, pd.concat(tables))

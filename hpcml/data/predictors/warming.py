@@ -68,7 +68,7 @@ class Warming:
         return np.broadcast_to(kelvin[:, None, None], usual[:, 0].shape)
 
     def removed(self, x: np.ndarray, changed: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """Temperatures lose their change, and heights that of their area mean. Humidities keep their relative humidity."""
+        """Temperatures lose their change, and heights that of their area mean. The relative humidity stays."""
         result, change, kelvin = x.copy(), changed - usual, self.kelvin(changed, usual)
         for number in self._temperatures:
             result[:, number] -= change[:, number]
