@@ -268,5 +268,5 @@ def test_bilinear_has_the_known_scores_on_radar_tiles(real_data):
     rain = Rain([real_data / "radar/europe_3km.nc"], ["pr"], None)
     truth = rain.read(np.flatnonzero(rain.seconds > np.datetime64("2021-01-01", "s").astype(int)))
     errors = LadderStep.regular((16, 16), 4, True).bilinear(block_means(truth, 4)) - truth
-    assert (len(truth), rain.frame.km) == (690, 3)
+    assert (len(truth), rain.grid.km) == (690, 3)
     assert (np.sqrt((errors**2).mean()), np.abs(errors).mean()) == pytest.approx((0.707, 0.161), abs=5e-4)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from hpcml.bench.measurements import Measurement, workload_of
-from hpcml.bench.trial import Trial
+from hpcml.bench.speed_test import SpeedTest
 from hpcml.errors import InputError, unknown
 from hpcml.experiment.experiment import Experiment, check_task
 from hpcml.experiment.variants import Model
@@ -34,7 +34,7 @@ class Placement:
     description: str
     model: Model
     settings: dict[str, int] = field(default_factory=dict)  # what a user sets to get it
-    seats: list[Resources] = field(default_factory=list)  # of a pool; without any, a group
+    seats: list[Resources] = field(default_factory=list)  # the workers of a pool; empty for a group of ranks
     lanes: int = 1
     ranks: int = 1
     scaling: list[Literal["strong", "weak"]] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Placement:
 
 
 def measure_demo(names: Sequence[str], task: str | None, seconds: float, is_sweep: bool) -> list[Measurement]:
-    """With each model's own defaults. Without names, the demo's networks."""
+    """Measure the named networks, or else the demo's, on the demo's data and with each model's defaults."""
     task = check_task(task or next((task for task, rows in MODELS.items() if set(names[:1]) <= set(rows)), "events"))
     _check(names, [name for name, row in MODELS[task].items() if row.is_network], seconds)
     with _scratch(Path.cwd()) as scratch:
@@ -59,9 +59,9 @@ def measure_demo(names: Sequence[str], task: str | None, seconds: float, is_swee
 def measure(
     experiment: Experiment, folder: RunFolder, names: Sequence[str], seconds: float, is_sweep: bool
 ) -> list[Measurement]:
-    """The experiment's networks, or the named ones, on its shards, which are made in `folder` if they are missing.
+    """Measure the named networks, or else all of the experiment's. Missing shards are made in `folder`.
 
-    A point of a sweep is one member on the ranks of this launch, for strong and for weak scaling.
+    With `is_sweep`, it times one member on the ranks of this launch, for strong and for weak scaling.
     """
     networks = {model.name: model for model in experiment.trained_models if model.row.is_network}
     _check(names, list(networks), seconds)
@@ -83,7 +83,7 @@ def _check(names: Sequence[str], networks: list[str], seconds: float) -> None:
 
 
 def _preprocess(experiment: Experiment, folder: RunFolder) -> Plan:
-    """A run that is there keeps its settings, and so its scores."""
+    """Make the shards. An existing run keeps its settings, and so its scores."""
     replicas = connect()
     plan, preprocess = replicas.on_leader(lambda: make_plan(experiment, folder, False, 1, Log()))
     preprocess.reads_all = True
@@ -94,7 +94,7 @@ def _preprocess(experiment: Experiment, folder: RunFolder) -> Plan:
 
 
 def _layouts(plan: Plan, model: Model) -> list[Placement]:
-    """The default first."""
+    """List the placements to try, the default first."""
     batch = model.settings["batch"]
     if (ranks := connect().size) > 1:
         if batch < ranks:
@@ -125,17 +125,17 @@ def _sweep(model: Model) -> list[Placement]:
 
 
 def _try(plan: Plan, layout: Placement, seconds: float) -> list[Measurement]:
-    """One for each part of a member."""
+    """Time one placement, and return a measurement for each part of a member."""
     replicas, model, experiment = connect(), layout.model, plan.experiment
     if replicas.is_leader:
         Log().note(f"timing {model.name} at a batch of {model.settings['batch']}: {layout.description}")
     with _scratch(plan.folder.path) as scratch:
-        trial = Trial(plan, model, layout.members, layout.lanes, seconds, scratch)
+        test = SpeedTest(plan, model, layout.members, layout.lanes, seconds, scratch)
         if not layout.seats and layout.ranks == replicas.size:
-            trial.as_rank(replicas)
+            test.as_rank(replicas)
         else:
-            pool.launch(trial, layout.seats, layout.ranks, experiment.train.backend, Log())
-        figures = replicas.on_leader(lambda: {part: trial.figures(part) for part in experiment.parts})
+            pool.launch(test, layout.seats, layout.ranks, experiment.train.backend, Log())
+        figures = replicas.on_leader(lambda: {part: test.figures(part) for part in experiment.parts})
     return [
         Measurement(
             model=model.name,
@@ -147,15 +147,15 @@ def _try(plan: Plan, layout: Placement, seconds: float) -> list[Measurement]:
             members=layout.members,
             ranks=layout.ranks,
             batch=model.settings["batch"],
-            **own,
+            **of_part,
         )
-        for part, own in figures.items()
+        for part, of_part in figures.items()
     ]
 
 
 @contextmanager
 def _scratch(parent: Path) -> Iterator[Path]:
-    """`parent` must be shared by all nodes."""
+    """Make a temporary folder in `parent`, which all nodes must share."""
     replicas = connect()
     path = Path(replicas.on_leader(lambda: tempfile.mkdtemp(prefix="hpcml-bench-", dir=parent)))
     try:

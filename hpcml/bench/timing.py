@@ -106,11 +106,11 @@ def time_steps(
 def count_flops(objective: Objective, x: Tensor, y: Tensor) -> float:
     """Count a mean step's operations per sample, forward and backward, in convolutions and matrix products."""
     flops = 0.0
-    for stage in objective.phases():
+    for phase in objective.phases():
         with FlopCounterMode(display=False) as counter:
-            for loss, part in stage.updates:
+            for loss, part in phase.updates:
                 loss(x, y).sum().backward(inputs=[weights for weights in part.parameters() if weights.requires_grad])
-        flops += stage.share * counter.get_total_flops() / len(x)
+        flops += phase.share * counter.get_total_flops() / len(x)
     return flops
 
 

@@ -28,7 +28,7 @@ class Condition:
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
-        """From `mag > 0`, `tas >= 30 degC` or `state == 'OK'`."""
+        """Parse a text such as `mag > 0`, `tas >= 30 degC` or `state == 'OK'`."""
         match = _COMPARISON.fullmatch(text.translate(_TYPESET))
         if not match:
             raise ValueError(

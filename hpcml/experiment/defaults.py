@@ -11,13 +11,13 @@ S = TypeVar("S", bound=Section)
 
 
 class KeptDefaults(NamedTuple):
-    """Of one model: those of its stored settings that the user had not chosen."""
+    """The stored settings of one model that the user had left at their defaults."""
 
     base: str
     values: Mapping[str, Any]
 
     def is_for(self, base: str) -> bool:
-        """A user's function counts by its name, wherever its file lies."""
+        """Tell whether they are for this base model. A user's function is matched by its name, wherever its file is."""
         return self.base.rpartition(":")[2] == base.rpartition(":")[2]
 
     def applied_to(self, row: Row) -> Row:
@@ -31,12 +31,12 @@ class KeptDefaults(NamedTuple):
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """A pair comes back from JSON as a list."""
+    """Compare two settings, taking a tuple to equal a list, since JSON stores it as one."""
     return (list(one) if isinstance(one, tuple) else one) == (list(other) if isinstance(other, tuple) else other)
 
 
 def defaults_of(name: str, kind: type[Section]) -> dict[str, Any]:
-    """By dotted keys, such as `train.members`."""
+    """Return a section's defaults by dotted keys, such as `train.members`."""
     fields = kind.model_fields.items()
     return {
         f"{name}.{key}": field.default for key, field in fields if isinstance(field.default, str | int | float | list)
@@ -44,7 +44,7 @@ def defaults_of(name: str, kind: type[Section]) -> dict[str, Any]:
 
 
 def with_defaults(name: str, section: S, kept: Mapping[str, Any]) -> S:
-    """The section, with the `kept` value of each key that the user has not set."""
+    """Return the section with the `kept` value of each key that the user has not set."""
     changed = {
         key: kept[f"{name}.{key}"]
         for key in set(type(section).model_fields) - section.model_fields_set

@@ -45,8 +45,8 @@ class Experiment(Section):
     scenarios: dict[str, Scenario] = {}
     report: Report = Report()
 
-    only_task: ClassVar[str | None] = None  # of a subclass: the task whose files have other tables
-    derived: ClassVar[tuple[str, ...]] = ()  # tables that follow from others
+    only_task: ClassVar[str | None] = None  # the task that a subclass is for, if that task's files have other tables
+    derived: ClassVar[tuple[str, ...]] = ()  # tables that are computed from others, and not written to the file
 
     _name: str = PrivateAttr("experiment")
     _file: Path | None = PrivateAttr(None)
@@ -67,8 +67,8 @@ class Experiment(Section):
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any], folder: str | Path = ".", name: str = "experiment") -> "Experiment":
-        """From the tables of an experiment file, with paths relative to `folder`."""
-        task = check_task(settings.get("task", "events"))  # another task's keys would bury this cause
+        """Make an experiment from the tables of its file, with paths relative to `folder`."""
+        task = check_task(settings.get("task", "events"))  # errors about keys would hide a wrong task
         settings = _with_own_code(settings, Path(folder).resolve())
         escaped = Path(glob.escape(str(Path(folder).resolve())))
         kind = next((kind for kind in Experiment.__subclasses__() if kind.only_task == task), Experiment)
@@ -77,7 +77,7 @@ class Experiment(Section):
         except ValidationError as error:
             raise InputError(explain(error)) from None
         # With absolute paths, it means the same from any working directory.
-        experiment = experiment._with_paths(lambda patterns: [str(escaped / expanduser(own)) for own in patterns])
+        experiment = experiment._with_paths(lambda patterns: [str(escaped / expanduser(path)) for path in patterns])
         if catalogue := experiment.target.catalogue:
             path = {"catalogue": str(Path(folder).resolve() / expanduser(catalogue))}
             experiment = experiment.model_copy(update={"target": experiment.target.model_copy(update=path)})
@@ -86,7 +86,7 @@ class Experiment(Section):
 
     @property
     def name(self) -> str:
-        """Names the default run folder."""
+        """The name of the default run folder."""
         return self._name
 
     @property
@@ -96,22 +96,19 @@ class Experiment(Section):
 
     @property
     def trained_models(self) -> list[variants.Model]:
-        own = {
-            str(table.base): OWN_ROWS[self.task] for table in self.models.values() if own_code.is_reference(table.base)
-        }
-        return variants.resolve(
-            self.target.adapt(MODELS[self.task] | own), self.train, self.models, self.predictors.channels, self._kept
-        )
+        bases = (str(table.base) for table in self.models.values() if own_code.is_reference(table.base))
+        rows = self.target.adapt(MODELS[self.task] | dict.fromkeys(bases, OWN_ROWS[self.task]))
+        return variants.resolve(rows, self.train, self.models, self.predictors.channels, self._kept)
 
     @property
     def resolutions(self) -> list[str]:
-        """Those at which the models need shards, the source grid first."""
+        """The resolutions at which the models need shards, the source grid first."""
         sizes = {model.row.resolution for model in self.trained_models} - {SOURCE_GRID}
         return [SOURCE_GRID, *sorted(sizes, key=int)]
 
     @property
     def parts(self) -> list[str]:
-        """What a member has to train, each on its own. Most tasks have one part, without a name."""
+        """The parts of a member that are trained separately. Most tasks have one part, without a name."""
         return [""]
 
     @property
@@ -128,16 +125,16 @@ class Experiment(Section):
 
     @property
     def unnamed_code(self) -> list[str]:
-        """Those of them that `with_code` has not been given."""
+        """The `code_sources` that have not been given to `with_code`."""
         return [source for source in self.code_sources if source not in self._named_code]
 
     def with_code(self, sources: Iterable[str | Path]) -> Self:
-        """A copy whose functions come from these files or modules, each in place of the one with its name."""
+        """Return a copy that loads the user's functions from these files or modules, matched by their names."""
         named = [own_code.absolute(str(source)) for source in sources]
 
         def moved(table: Any) -> Any:
             references = {key: getattr(table, key, "") for key in own_code.KEYS}
-            update = {key: own_code.among(one, named) for key, one in references.items() if own_code.is_reference(one)}
+            update = {key: own_code.among(ref, named) for key, ref in references.items() if own_code.is_reference(ref)}
             return table.model_copy(update=update)
 
         tables = {name: moved(table) for name, table in self.models.items()}
@@ -146,12 +143,12 @@ class Experiment(Section):
         return experiment
 
     def section_defaults(self) -> dict[str, Any]:
-        """Those of the settings outside the models, by dotted keys."""
+        """Return the defaults of the settings outside the models, by dotted keys."""
         kinds = {name: type(getattr(self, name)) for name in _SECTIONS_WITH_DEFAULTS} | {"scenarios": Scenario}
         return {key: value for name, kind in kinds.items() for key, value in defaults.defaults_of(name, kind).items()}
 
     def keeping(self, of_sections: Mapping[str, Any], of_models: Mapping[str, defaults.KeptDefaults]) -> Self:
-        """A copy with the defaults that a run began with."""
+        """Return a copy with the defaults that a run began with."""
         try:
             update: dict[str, Any] = {
                 name: defaults.with_defaults(name, getattr(self, name), of_sections) for name in _SECTIONS_WITH_DEFAULTS
@@ -168,7 +165,7 @@ class Experiment(Section):
         return experiment
 
     def data_settings(self) -> dict[str, Any]:
-        """Those that make the shards. Unset keys stay out, so that a release which adds one leaves runs current."""
+        """Return the shards' settings. Unset keys are left out, so that adding one to hpcml makes no run stale."""
         settings: dict[str, Any] = {"task": self.task}
         for section in ("predictors", "target", "split"):
             values = getattr(self, section).model_dump(mode="json", exclude={"files", "catalogue"})
@@ -176,7 +173,7 @@ class Experiment(Section):
         return settings
 
     def to_toml(self) -> str:
-        """Every setting as resolved. Loading this text gives the same work."""
+        """Write out every setting as resolved. Loading this text gives the same work."""
         settings = self.model_dump(exclude_none=True, exclude={"train": set(Tuning.model_fields)})
         settings = {key: table for key, table in settings.items() if key not in self.derived}
         models = self.trained_models
@@ -223,7 +220,8 @@ class Experiment(Section):
             return section.model_copy(update={"files": anchor(section.files)}) if section and section.files else section
 
         sections = {name: moved(getattr(self, name)) for name in ("predictors", "target", "stations")}
-        return self.model_copy(update=sections | {"scenarios": {k: moved(own) for k, own in self.scenarios.items()}})
+        sections["scenarios"] = {name: moved(scenario) for name, scenario in self.scenarios.items()}
+        return self.model_copy(update=sections)
 
 
 def read_toml(path: Path, advice_if_absent: str = "") -> dict[str, Any]:
@@ -252,7 +250,7 @@ def parse_reading(tables: Mapping[str, Any]) -> Reading:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`key=value` texts as overrides. A value is read as TOML, and as text where a shell ate its quotes."""
+    """Parse `key=value` texts into overrides. A value is read as TOML, or as text if the shell removed its quotes."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -271,7 +269,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _with_own_code(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """A copy in which functions have absolute paths, and one in `train.models` is a variant named after it."""
+    """Copy the settings, making the paths of the user's functions absolute and each in `train.models` a variant."""
     result = copy.deepcopy(dict(settings))
     train, tables = result.get("train"), result.setdefault("models", {})
     if not isinstance(train, dict) or not isinstance(tables, dict):
@@ -280,7 +278,7 @@ def _with_own_code(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         table = tables.setdefault(name := reference.rpartition(":")[2], {})
         if isinstance(table, dict) and table.setdefault("base", reference) != reference:
             raise InputError(f"train.models: two models are named '{name}'. Give one a [models.NAME] with a 'base'.")
-        train["models"] = names = [name if own == reference else own for own in names]
+        train["models"] = names = [name if listed == reference else listed for listed in names]
     for table in (table for table in [train, *tables.values()] if isinstance(table, dict)):
         table |= {
             key: own_code.anchored(table[key], folder) for key in own_code.KEYS if own_code.is_reference(table.get(key))

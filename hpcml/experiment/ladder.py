@@ -38,7 +38,7 @@ def part_name(climate: str, coarse: float, fine: float) -> str:
 
 
 class LadderExperiment(Experiment):
-    """Without `[climates]`, there is one with the name "". `predictors` is not set by users: it is the same rain."""
+    """A ladder's experiment. Without `[climates]`, it has one climate named "". Users do not set `predictors`."""
 
     target: LadderTarget
     rungs: Annotated[list[Rung], Field(min_length=2, max_length=8)]
@@ -53,9 +53,9 @@ class LadderExperiment(Experiment):
 
     @property
     def files(self) -> dict[str, list[list[str] | None]]:
-        """For each climate and rung. One without files is a block mean of the next."""
-        by_km = {name: {float(km): own for km, own in c.files.items()} for name, c in self.climates.items()}
-        of_climates = {name: [own.get(km) for km in self.spacings] for name, own in by_km.items()}
+        """The files of each climate and rung. A rung without files is averaged from the next finer one."""
+        by_km = {name: {float(km): files for km, files in c.files.items()} for name, c in self.climates.items()}
+        of_climates = {name: [files.get(km) for km in self.spacings] for name, files in by_km.items()}
         return of_climates or {"": [rung.files for rung in self.rungs]}
 
     @property
@@ -64,15 +64,15 @@ class LadderExperiment(Experiment):
 
     @property
     def parts(self) -> list[str]:
-        """The finest first, which take longest."""
+        """One part for each step and climate. The finest steps come first, since they take longest."""
         return [part_name(name, *step) for step in list(pairwise(self.spacings))[::-1] for name in self.files]
 
     @property
     def inputs(self) -> dict[str, list[str]]:
         return {
             f"{climate} {km:g} km".strip(): patterns
-            for climate, own in self.files.items()
-            for km, patterns in zip(self.spacings, own, strict=True)
+            for climate, of_rungs in self.files.items()
+            for km, patterns in zip(self.spacings, of_rungs, strict=True)
             if patterns
         }
 
@@ -88,8 +88,9 @@ class LadderExperiment(Experiment):
             if settings.get(table):
                 raise ValueError(f"the ladder takes no [{table}]; its files go into [[rungs]] or [climates.NAME]")
         climates = settings.get("climates")
-        own = [c.get("split") for c in climates.values() if isinstance(c, dict)] if isinstance(climates, dict) else []
-        last = {"split": own[-1]} if own and all(own) else {}
+        tables = climates.values() if isinstance(climates, dict) else ()
+        splits = [table.get("split") for table in tables if isinstance(table, dict)]
+        last = {"split": splits[-1]} if splits and all(splits) else {}
         return last | settings | {"predictors": {"files": ["rungs"], "variables": ["rain"]}}
 
     @model_validator(mode="after")
@@ -100,14 +101,14 @@ class LadderExperiment(Experiment):
         for name, climate in self.climates.items():
             for km in (km for km in climate.files if float(km) not in self.spacings):
                 raise ValueError(f"climates.{name}.files: {unknown('rung', km, map('{:g}'.format, self.spacings))}")
-        given = {tuple(map(bool, own)) for own in self.files.values()}
+        given = {tuple(map(bool, of_rungs)) for of_rungs in self.files.values()}
         if len(given) > 1:
             raise ValueError("climates: all must have files for the same rungs, or their networks cannot be compared")
         has_files = given.pop()
-        for (coarse, fine), is_own in zip(pairwise(self.spacings), has_files, strict=False):
+        for (coarse, fine), is_given in zip(pairwise(self.spacings), has_files, strict=False):
             if not 1 < coarse / fine <= LARGEST_RATIO:
                 raise ValueError(f"rungs: list them from coarse to fine, each at most {LARGEST_RATIO} times finer")
-            if not is_own and not math.isclose(coarse / fine, round(coarse / fine)):
+            if not is_given and not math.isclose(coarse / fine, round(coarse / fine)):
                 raise ValueError(f"rungs: {coarse:g} km has no files, and is no whole multiple of {fine:g} km")
         if not has_files[-1]:
             raise ValueError(f"rungs: the finest, {self.spacings[-1]:g} km, needs files")
@@ -119,7 +120,7 @@ class LadderExperiment(Experiment):
     def _with_paths(self, anchor: Callable[[list[str]], list[str]]) -> Self:
         rungs = [rung.model_copy(update={"files": rung.files and anchor(rung.files)}) for rung in self.rungs]
         climates = {
-            name: climate.model_copy(update={"files": {km: anchor(own) for km, own in climate.files.items()}})
+            name: climate.model_copy(update={"files": {km: anchor(files) for km, files in climate.files.items()}})
             for name, climate in self.climates.items()
         }
         return self.model_copy(update={"rungs": rungs, "climates": climates})

@@ -36,7 +36,7 @@ def absolute(source: str) -> str:
 
 
 def among(reference: str, sources: list[str]) -> str:
-    """The same function in the one of `sources` that has the path of its file, or else its name."""
+    """Point the reference at the one of `sources` that has the same path, or else the same file name."""
     source, _, name = reference.rpartition(":")
     namesakes = [named for named in sources if Path(named).name == Path(source).name]
     return f"{min(namesakes, key=lambda named: named != absolute(source), default=source)}:{name}"

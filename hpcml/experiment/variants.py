@@ -29,12 +29,12 @@ class Model:
 
     @property
     def own_code(self) -> dict[str, str]:
-        """The user's functions that it names, by their setting."""
+        """The user's functions that this model names, by their setting."""
         named = {key: {"base": self.base, **self.settings}.get(key) for key in own_code.KEYS}
         return {key: str(value) for key, value in named.items() if own_code.is_reference(value)}
 
     def with_code(self, code: Mapping[str, str]) -> "Model":
-        """A copy whose settings know the user's functions by the contents of their files, and not by their paths."""
+        """Return a copy whose settings identify the user's functions by their files' contents, not their paths."""
         known_as: dict[str, Any] = {}
         for key, reference in self.own_code.items():
             known_as |= {key: Path(reference).name, f"{key} contents": code.get(own_code.source_of(reference))}
@@ -47,7 +47,7 @@ class Model:
         return own_code.function(self.settings[key], self.settings[f"{key} contents"], self.code)
 
     def builder(self) -> Any:
-        """The function that makes its network, or the module of its shallow method."""
+        """Return the function that makes its network, or the module of its shallow method."""
         return self.own_function("base") or pkgutil.resolve_name(self.row.code)
 
 
@@ -58,7 +58,7 @@ def resolve(
     variables: list[str],
     kept: Mapping[str, KeptDefaults],
 ) -> list[Model]:
-    """Later sources win: the row, what the run has `kept`, `[train]`, the base's table, then the variant's tables."""
+    """List the models. Later settings win: the row, `kept` defaults, `[train]`, the base's table, the variant's."""
     lineages, groups = _define(rows, tables)
     for name, table in tables.items():
         if name not in lineages and name not in groups:
@@ -88,7 +88,7 @@ def resolve(
 
 
 def check_names(table: str, names: Iterable[str], taken: Iterable[str]) -> None:
-    """They name files, and some file systems ignore letter case."""
+    """Refuse names that cannot name files, or that differ only in letter case, which some file systems ignore."""
     used = {name.lower() for name in taken}
     for name in names:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,79}", name):
@@ -101,7 +101,7 @@ def check_names(table: str, names: Iterable[str], taken: Iterable[str]) -> None:
 def _define(
     rows: Mapping[str, Row], tables: Mapping[str, ModelTable]
 ) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """For each model, the tables that shape it, base first; and the models that a list of bases makes."""
+    """Return the tables that shape each model, base first, and the models that each list of bases expands to."""
     lineages = {name: [name] for name in rows}
     groups = {}
     for name, table in tables.items():

@@ -1,1 +1,1 @@
-"""Units of work, the worker that does them, and their placement on cores and GPUs."""
+"""The plan of a run, its stages, and their work items."""

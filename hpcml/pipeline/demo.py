@@ -1,4 +1,4 @@
-"""The unit that writes a task's synthetic data."""
+"""The work item that writes a task's synthetic data."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class _Demo:
 
 
 def demo_experiment(task: str, folder: RunFolder) -> Path:
-    """The experiment file, once the data is there. The tasks of an array all ask at once."""
+    """Write the demo's data if it is missing, and return its experiment file. Many Slurm jobs may call this at once."""
     demo = _Demo(check_task(task), folder)
     folder.check()
     folder.create()

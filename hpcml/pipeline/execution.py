@@ -24,12 +24,12 @@ from hpcml.workers.worker import LeaveTo, Seat, anyone, claim_if_unsettled, comp
 
 @dataclass(frozen=True)
 class Share:
-    """This launch's part in a submission that has others. By default it does all, and waits for what others hold."""
+    """The part of a Slurm submission that one job does. By default it does everything, and waits for other workers."""
 
-    members: Collection[str] | None = None  # the names of those that it trains
-    queued: Queued | None = None  # failures after that are the submission's own, and are not tried again
-    leaves: bool = False  # it gives up its allocation once other jobs hold all that is left
-    is_after_training: bool = False  # so members that are still missing count as failed
+    members: Collection[str] | None = None  # the names of the members that it trains; None for all
+    queued: Queued | None = None  # members that fail after the submission are not tried again
+    leaves: bool = False  # whether it ends, freeing its allocation, once other jobs hold all remaining work
+    is_after_training: bool = False  # if so, members that are still missing count as failed
 
 
 WHOLE = Share()
@@ -38,7 +38,7 @@ WHOLE = Share()
 def execute(
     experiment: Experiment, folder: RunFolder, stages: Collection[str], force: bool, share: Share = WHOLE
 ) -> dict[str, str]:
-    """Do the stages, and the quick ones that they rest on; only "train" trains. Returns what failed."""
+    """Do the `stages` and the quick ones before them; only "train" trains. Return the cause of each failure."""
     replicas = connect()
     trains = "train" in stages
     with (
@@ -56,13 +56,13 @@ def execute(
             lambda: make_plan(experiment, folder, force, ranks, progress, share.queued)
         )
         members = members_of(plan)
-        own = [member for member in members if share.members is None or member.name in share.members]
+        assigned = [member for member in members if share.members is None or member.name in share.members]
         order = stages_of(plan, members, preprocess)
         while order and order[-1].name not in stages:
             order.pop()
         if not trains and not share.is_after_training and any(stage.spread == "training" for stage in order):
             replicas.on_leader(lambda: _check_trained(members))
-        # Whatever is going to read the shards must find them whole.
+        # If any later stage has work left, verify the checksums of all shards.
         preprocess.reads_all = len(order) == 1 or replicas.on_leader(lambda: not all(map(Stage.is_settled, order[1:])))
 
         for stage in order:
@@ -72,32 +72,32 @@ def execute(
             leave_to = _leave_to(stage, stage is order[-1]) if share.leaves else nobody
             if stage.spread == "together":
                 complete(stage.items, Seat(progress, replicas))
-                replicas.on_leader(lambda: _adopt_settings(plan, members, own if trains else [], submitted))
+                replicas.on_leader(lambda: _adopt_settings(plan, members, assigned if trains else [], submitted))
             elif stage.spread == "apart":
-                group.share(stage.items, replicas, progress, _own(progress, replicas), leave_to)
+                group.share(stage.items, replicas, progress, _solo_progress(progress, replicas), leave_to)
             elif share.is_after_training and not trains:
                 replicas.on_leader(lambda: _give_up(members, progress))
             else:
                 if not trains:  # members that have their weights only predict
                     replicas.on_leader(lambda: _check_trained(members))
                 if replicas.size > 1:
-                    group.train(plan, own, replicas, progress, _own(progress, replicas), leave_to)
+                    group.train(plan, assigned, replicas, progress, _solo_progress(progress, replicas), leave_to)
                 else:
-                    pool.train(plan, own, progress, leave_to)
+                    pool.train(plan, assigned, progress, leave_to)
             if share.leaves and stage is not order[-1] and not replicas.on_leader(stage.is_settled):
                 progress.note("other jobs hold all that is left, and the last of them finishes the run")
                 break
-        fallible: list[Member | ScenarioWork] = [*own, *(scenarios_of(plan) if "report" in stages else ())]
+        fallible: list[Member | ScenarioWork] = [*assigned, *(scenarios_of(plan) if "report" in stages else ())]
         return replicas.on_leader(lambda: {item.name: cause for item in fallible if (cause := item.failure())})
 
 
-def _own(progress: Progress, replicas: Replicas) -> Progress:
-    """For the units that a rank does alone."""
+def _solo_progress(progress: Progress, replicas: Replicas) -> Progress:
+    """Return where a rank reports on the work items that it does alone."""
     return progress if replicas.is_leader else Log()
 
 
 def _leave_to(stage: Stage, is_last: bool) -> LeaveTo:
-    """Only tasks of this job or array are sure to go on to the same end."""
+    """Say whose work this job need not wait for. Only jobs of the same array are sure to go on to the same stages."""
     return anyone if is_last and len(stage.items) > 1 else _is_sibling
 
 
@@ -116,7 +116,7 @@ def _check_trained(members: list[Member]) -> None:
 
 
 def _give_up(members: Sequence[Member], progress: Progress) -> None:
-    """So that a killed job costs its members and not the report."""
+    """Mark unfinished members as failed, so that the report is still written after a training job was killed."""
     while free := wait_for_free(members, progress):
         for member in filter(claim_if_unsettled, free):
             try:
@@ -126,13 +126,13 @@ def _give_up(members: Sequence[Member], progress: Progress) -> None:
 
 
 def _is_superseded(experiment: Experiment, folder: RunFolder, submitted: float) -> bool:
-    """A job that waited in the queue must not undo what was submitted after it."""
+    """Tell whether a later submission has other settings, which a job that waited in the queue must not undo."""
     is_older = submitted < atomic.read_json(folder.adoption).get("submitted", 0)
     return is_older and fresh.exists(folder.settings) and folder.settings.read_bytes() != experiment.to_toml().encode()
 
 
 def _adopt_settings(plan: Plan, members: list[Member], to_retry: list[Member], submitted: float) -> None:
-    """From here on the run folder stands for this job's settings."""
+    """Store the plan's settings in the run folder, and set aside the results that no longer match them."""
     for member in to_retry:
         member.forget_failure(before=submitted)
     if _is_superseded(plan.experiment, plan.folder, submitted):

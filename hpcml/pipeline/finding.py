@@ -23,9 +23,9 @@ from hpcml.workers.progress import Progress
 
 
 class Finder:
-    """Files count as purged only under the patterns that the run has used, so that a misspelt one is refused.
+    """Finds input files. They count as purged only under patterns that the run has used, so that a typo is refused.
 
-    `digests` remembers those of the files. Without it, no file is read.
+    `digests` caches the files' hashes. If it is None, no file is read.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Finder:
 
     @cached_property
     def paths(self) -> dict[str, list[Path]]:
-        """Of the files that make the shards."""
+        """The files that the shards are made from."""
         try:
             if (catalogue := self.experiment.target.catalogue) and not Path(catalogue).is_file():
                 raise InputError(f"target.catalogue: there is no file {catalogue}.")
@@ -50,7 +50,7 @@ class Finder:
             raise InputError(f"{refusal}{self._advice()}") from None
 
     def data(self) -> tuple[Recipe, dict[str, InputFiles]]:
-        """The recipe of the shards, and their files; none where the stored shards are taken as they are."""
+        """Return the shards' recipe and input files. There are no files if the stored shards are used as they are."""
         manifest = self.shards.manifest
         has_same_settings = manifest and not data_recipes.setting_changes(self.experiment, manifest)
         if has_same_settings and (self._were_submitted() or self._are_purged()) and not self.shards.damaged():
@@ -66,7 +66,7 @@ class Finder:
         return data_recipes.recipe_of(self.experiment, inputs, stored_manifest(self.folder)), inputs
 
     def scenarios(self, plan: Plan) -> dict[str, tuple[InputFiles, int]]:
-        """A finished scenario outlasts its files."""
+        """Return each scenario's files and number of chunks. A finished scenario stays valid without its files."""
         found = {}
         for name, section in self.experiment.scenarios.items():
             stored = scenarios.stored_inputs(self.experiment, self.folder, name)
@@ -100,7 +100,7 @@ class Finder:
         return None
 
     def _were_submitted(self) -> bool:
-        """Whether the shards are those of this plan's submission. Files that have arrived since are not its concern."""
+        """Tell whether the shards belong to this plan's submission, which ignores files that have arrived since."""
         if not (queued := self.queued) or not (status := fresh.status(self.shards.manifest_path)):
             return False
         return queued.data in self.shards.manifest.fingerprints or status.st_mtime > queued.submitted

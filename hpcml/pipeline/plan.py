@@ -21,7 +21,7 @@ from hpcml.tasks.common.results import StoredRun, read_results
 
 @dataclass(frozen=True)
 class Queued:
-    """What was found when a job was submitted. Its --force covers that, and nothing that happened while it waited."""
+    """The state of the run when a job was submitted. --force applies only to work that was stale at that time."""
 
     submitted: float
     data: str | None = None  # the fingerprint of the settings and files that make the shards
@@ -35,7 +35,7 @@ class Plan:
     data_recipe: Recipe
     force: bool = False
     queued: Queued | None = None
-    inputs: dict[str, InputFiles] = field(default_factory=dict)  # none where it rests on the shards alone
+    inputs: dict[str, InputFiles] = field(default_factory=dict)  # empty if only the stored shards are used
     scenario_inputs: dict[str, tuple[InputFiles, int]] = field(default_factory=dict)  # each with its number of pieces
     stations: InputFiles | None = None
     code: dict[str, str] = field(default_factory=dict)  # the digest of each of the user's files and modules
@@ -58,7 +58,7 @@ class Plan:
 
     @property
     def manifest(self) -> Manifest:
-        """That of this plan's shards, or the results' copy if they were deleted. Empty until they have been made."""
+        """The manifest of this plan's shards, or the results' copy if they were deleted. Empty until they are made."""
         manifest = stored_manifest(self.folder)
         return manifest if self.data_fingerprint in manifest.fingerprints else Manifest()
 

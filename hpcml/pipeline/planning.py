@@ -31,9 +31,9 @@ def make_plan(
     progress: Progress,
     queued: Queued | None = None,
 ) -> tuple[Plan, Preprocess]:
-    """Also gives its first work item, with any input files that it has opened. A refusal changes nothing on disk.
+    """Check the experiment, and return its plan and its first work item. A refusal changes nothing on disk.
 
-    A job that was `queued` was checked then, so a later fault in a scenario costs only that one.
+    If the plan is for a `queued` job, its scenarios were checked on submission, and a later fault fails only that one.
     """
     folder.check()
     digests = atomic.read_json(folder.digests)
@@ -44,7 +44,7 @@ def make_plan(
 
 
 def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Progress) -> Plan:
-    """The refusals of `make_plan`, and a plan that only shows what is missing. It writes nothing.
+    """Make the checks of `make_plan` without writing anything, and return a plan that only shows what is missing.
 
     In a new folder nothing can be stale, so the input files are not read through.
     """
@@ -54,7 +54,7 @@ def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Pr
 
 
 def stored_plan(experiment: Experiment, folder: RunFolder) -> Plan:
-    """A plan that only shows what is missing, for input files like those that made the shards."""
+    """Return a plan that only shows what is missing. It assumes that the input files have not changed."""
     manifest = stored_manifest(folder)
     recipe = manifest.recipe
     if not manifest or data_recipes.setting_changes(experiment, manifest):
@@ -67,14 +67,14 @@ def stored_plan(experiment: Experiment, folder: RunFolder) -> Plan:
 
 
 def stale_work(plan: Plan) -> tuple[list[str], list[Member]]:
-    """How the settings of the training data differ from those of the stored shards, and the members to be lost."""
+    """Return the settings of the training data that differ from the stored shards', and the members that are stale."""
     manifest, members = stored_manifest(plan.folder), members_of(plan)
     changes = data_recipes.setting_changes(plan.experiment, manifest, only_training=True) if manifest else []
     return changes, [member for member in members if (member.files.has_work() if changes else member.stale_changes())]
 
 
 def found_by(plan: Plan) -> tuple[str, list[str]]:
-    """For `Queued`: the fingerprint of the data, and the names of the stale work."""
+    """Return what `Queued` records: the fingerprint of the data, and the names of the stale work items."""
     changes, members = stale_work(plan)
     return plan.data_fingerprint, [Preprocess.name] * bool(changes) + [member.name for member in members]
 
@@ -92,7 +92,7 @@ def _checked(
     experiment = with_kept_defaults(experiment, folder)
     _check_models(experiment, ranks)
     finder, task = finding.Finder(experiment, folder, digests, progress, queued), TASKS[experiment.task]
-    # Before the hashing, which reads every byte, so that a misspelt variable is refused at once.
+    # Open the files before hashing them, which reads every byte, so that a misspelt variable is refused at once.
     sources = None if stored_manifest(folder) else task.open_sources(experiment, finder.paths)
 
     recipe, inputs = finder.data()
@@ -106,7 +106,7 @@ def _checked(
             model.own_function(key)
 
     if not plan.manifest:
-        sources = sources or task.open_sources(experiment, plan.paths)  # a mistake in a change is the better message
+        sources = sources or task.open_sources(experiment, plan.paths)  # report a wrong setting before stale work
     _check_stale_work(plan, progress)
     _check_sizes(plan, sources)
     for scenario in scenarios.scenarios_of(plan):
@@ -149,7 +149,7 @@ def _check_stale_work(plan: Plan, progress: Progress) -> None:
 
 
 def _check_code_is_named(experiment: Experiment) -> None:
-    """Whoever could write to a run folder must not choose the code that opening it executes."""
+    """Refuse code that is named only by a file inside a run folder, since someone else may have written that file."""
     file = experiment.file
     if not file or not (unnamed := experiment.unnamed_code) or file.name not in ("experiment.toml", "demo.toml"):
         return

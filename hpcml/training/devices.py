@@ -24,12 +24,12 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 def open_device(gpu: int | None, threads: int) -> torch.device:
     torch.set_num_threads(threads)
     if gpu is None:
-        torch.set_flush_denormal(True)  # weight decay makes such numbers, and they are slow
+        torch.set_flush_denormal(True)  # weight decay makes denormal numbers, which are slow to compute with
         keep_freed_memory()
         return torch.device("cpu")
     torch.cuda.set_device(gpu)
     if torch.cuda.current_stream() == torch.cuda.default_stream():
-        torch.cuda.set_stream(torch.cuda.Stream())  # a graph cannot be captured on the default one
+        torch.cuda.set_stream(torch.cuda.Stream())  # a CUDA graph cannot be captured on the default stream
     # Kernels chosen by timing would differ between a run and its resumption.
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.deterministic = True
@@ -37,7 +37,7 @@ def open_device(gpu: int | None, threads: int) -> torch.device:
 
 
 def check_kernels(capability: tuple[int, int], architectures: list[str]) -> None:
-    """A binary (sm_80) runs on later cards of its generation, and PTX (compute_80) on all later cards."""
+    """Refuse a torch without kernels for this GPU. sm_80 code runs on later 8.x cards, compute_80 on all later ones."""
     for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(architectures)):
         built_for = divmod(int(number), 10)
         if built_for <= capability and (kind == "compute" or built_for[0] == capability[0]):
@@ -49,7 +49,7 @@ def check_kernels(capability: tuple[int, int], architectures: list[str]) -> None
 
 
 def precision_for(setting: str, capability: tuple[int, int] | None) -> str:
-    """`capability` is a GPU's, or None on a CPU. Before 8.0, as on a V100, torch only emulates bf16."""
+    """Choose the precision for a GPU of this compute `capability`, or for a CPU (None). bf16 needs 8.0 or more."""
     if setting == "bf16" and capability and capability < (8, 0):
         raise InputError('this GPU has no bf16; set train.precision to "auto" or "fp16".')
     if setting != "auto":
@@ -62,18 +62,18 @@ def capability(device: torch.device) -> tuple[int, int] | None:
 
 
 def in_full_precision() -> AbstractContextManager[Any]:
-    """From Ampere on, cuDNN would round a convolution's inputs to ten bits."""
+    """Turn off TF32, in which GPUs since the A100 round a convolution's inputs to ten bits."""
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def chunk_size(batch: int, device: torch.device) -> int:
-    """Samples to predict at once. Eight batches take a GPU little longer than one."""
+    """Return how many samples to predict at once. A GPU needs little longer for eight batches than for one."""
     return batch * (8 if device.type == "cuda" else 1)
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """To build a network again as it was built for training, and leave the user's own generator as it was."""
+    """Seed torch within the block, and then restore the caller's random state."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         yield
@@ -95,13 +95,13 @@ def wait_for(device: torch.device) -> None:
 
 
 def prepare(network: nn.Module, device: torch.device, precision: str, replicas: Replicas) -> nn.Module:
-    """The same function with the same state dict, made quick on `device` and equal on all ranks."""
+    """Make the network fast on `device` and equal on all ranks. Its results and state dict stay the same."""
     _freeze_idle_biases(network)
     if layers := fast.layers_for(device, precision):
         layers.substitute(network)
     if replicas.size > 1:
         batch_norm.synchronise(network, replicas)
-        # One seed can give other roundings on another node's processor.
+        # The same seed can round differently on another node's processor, so all ranks take the leader's weights.
         weights = nn.utils.parameters_to_vector(network.parameters()).detach() * replicas.is_leader
         replicas.sum_(weights)
         for parameter, values in zip(
@@ -112,28 +112,28 @@ def prepare(network: nn.Module, device: torch.device, precision: str, replicas: 
 
 
 def prepare_to_predict(network: nn.Module, device: torch.device) -> None:
-    """Each batch norm goes into the convolution before it, after which the state dict is no longer the stored one."""
+    """Fold each batch norm into the convolution before it. The state dict then differs from the stored one."""
     for parent, number in _normalised_convolutions(network.eval()):
         parent[number], parent[number + 1] = fuse_conv_bn_eval(parent[number], parent[number + 1]), nn.Identity()
     prepare(network, device, "fp32", Replicas())
 
 
 def place(network: nn.Module, device: torch.device) -> nn.Module:
-    for parameter in (own for module in built_in(network.to(device)) for own in module.parameters(recurse=False)):
+    for parameter in (p for module in built_in(network.to(device)) for p in module.parameters(recurse=False)):
         if layout := _CHANNELS_LAST.get(parameter.ndim):
             parameter.data = parameter.data.to(memory_format=layout)
     return network
 
 
 def _freeze_idle_biases(network: nn.Module) -> None:
-    """Batch norm cancels the bias before it, whose gradient is then rounding noise that Adam would amplify."""
+    """Freeze each bias before a batch norm. Its gradient is only rounding noise, which Adam would amplify."""
     for parent, number in _normalised_convolutions(network):
         if parent[number].bias is not None:
             parent[number].bias.requires_grad_(False)
 
 
 def _normalised_convolutions(network: nn.Module) -> list[tuple[Any, int]]:
-    """Each built-in convolution that a batch norm follows, by its sequence and its place there."""
+    """List each built-in convolution that a batch norm follows, as its `Sequential` and its index there."""
     return [
         (parent, number)
         for parent in built_in(network)

@@ -1,4 +1,4 @@
-"""The one training loop. A member is a sequence of phases, and a step applies each update of its phase."""
+"""The training loop of all networks. Training is a sequence of phases, and a step applies each update of a phase."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -21,9 +21,9 @@ MOST_STEPS_QUEUED = 16
 
 @dataclass(frozen=True)
 class Update:
-    loss: Callable[..., Tensor]  # of a batch's tensors; the values of all ranks add up to the loss
+    loss: Callable[..., Tensor]  # takes a batch's tensors; the ranks' results add up to the whole batch's loss
     optimiser: torch.optim.Optimizer
-    rate: Callable[[float], float]  # the learning rate, from the part of the phase that is done
+    rate: Callable[[float], float]  # gives the learning rate for the fraction of the phase that is done
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Phase:
     updates: Sequence[Update]
     check_every: int  # steps between points of the learning curve
     validate: Callable[[], float] | None = None
-    patience: int = 0  # checks without a better validation loss that end the phase; 0 keeps the last weights
+    patience: int = 0  # stop after so many checks without a better validation loss; 0 keeps the last weights
 
 
 @dataclass
@@ -60,10 +60,10 @@ class Trainer:
         self.state = State()
         self._loss_sum = torch.zeros((), device=self.device)
         self._generator = torch.Generator(self.device)
-        # A graph cannot hold the ranks' exchange, which goes through the host.
+        # A CUDA graph cannot record the exchange of gradients between ranks, which goes through the CPU.
         self.uses_graphs = self.device.type == "cuda" and replicas.size == 1
         for group in (group for optimiser in self._optimisers() for group in optimiser.param_groups):
-            if self.device.type == "cuda":  # a graph would freeze a plain number
+            if self.device.type == "cuda":  # a CUDA graph would freeze a learning rate that is no tensor
                 group.update(lr=torch.zeros((), device=self.device), capturable=True)
 
     def run(self, batches_from: Callable[[int], Iterator[Batch]]) -> Iterator[State]:
@@ -105,7 +105,7 @@ class Trainer:
                 group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
 
     def _step(self, phase: Phase, exchanges: Sequence[Exchange], *batch: Tensor) -> None:
-        """Nothing here waits for the device or depends on the step's number, so a graph can replay it."""
+        """Take one step. Nothing here waits for the device or reads the step number, so a CUDA graph can replay it."""
         for number, update in enumerate(phase.updates):
             update.optimiser.zero_grad()
             with self.autocast():
@@ -113,7 +113,7 @@ class Trainer:
             self.scaler.scale(loss).backward(inputs=_trained_by(update.optimiser))
             loss = loss.detach()
             if exchanges:
-                # Before the scaler looks, so that all ranks see an overflow and skip the same step.
+                # Sum before the loss scaler checks for overflow, so that all ranks skip the same step.
                 loss = exchanges[number].sum_(loss)
             self.scaler.step(update.optimiser)
             if number == 0:
@@ -148,7 +148,7 @@ class Trainer:
         state.best_loss, state.checks_since_best, state.best_weights = math.inf, 0, {}
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain types only, and the same on every rank."""
+        """Return all that a checkpoint needs, as tensors and plain types. It is the same on every rank."""
         return {
             "state": vars(self.state),
             "loss_sum": self._loss_sum,
@@ -161,10 +161,10 @@ class Trainer:
         self.state = State(**saved["state"])
         self._loss_sum.copy_(saved["loss_sum"])
         self.network.load_state_dict(saved["network"])
-        for optimiser, own in zip(self._optimisers(), saved["optimisers"], strict=True):
-            # The groups hold only settings, some of which depend on the device.
+        for optimiser, optimiser_state in zip(self._optimisers(), saved["optimisers"], strict=True):
+            # Keep the present parameter groups: they hold only settings, some of which depend on the device.
             groups = [dict(group) for group in optimiser.param_groups]
-            optimiser.load_state_dict(own)
+            optimiser.load_state_dict(optimiser_state)
             optimiser.param_groups = groups
         if saved["scaler"]:  # empty if it was saved on a device that needs no scaling
             self.scaler.load_state_dict(saved["scaler"])

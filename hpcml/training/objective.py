@@ -1,4 +1,4 @@
-"""A network together with what it minimises. Each task has its own kinds."""
+"""An objective is a network together with the loss that it minimises. Each task defines its objectives."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -15,11 +15,11 @@ from hpcml.data.shards.schema import Schema
 from hpcml.errors import MemberError
 from hpcml.experiment.variants import Model
 
-Loss = Callable[[Tensor, Tensor], Tensor]  # from inputs and targets, each sample's sum over its known values
+Loss = Callable[[Tensor, Tensor], Tensor]  # takes inputs and targets; gives each sample's loss, summed over its cells
 
 
 def known_sum(losses: Tensor, y: Tensor) -> Tensor:
-    """Each sample's sum where `y` has values. Fill its gaps before any arithmetic: a masked NaN spoils a gradient."""
+    """Sum each sample's losses where `y` is not NaN. Compute them with gaps filled, since NaN spoils gradients."""
     return losses.masked_fill(y.isnan(), 0).reshape(len(y), -1).sum(1)
 
 
@@ -29,7 +29,7 @@ class PhasePlan(NamedTuple):
 
 
 class Objective(ABC):
-    """`network` holds all that is stored. Random draws follow from `seed` and the day, and nothing else."""
+    """`network` holds all weights that are stored. Random draws depend only on `seed` and the day."""
 
     decouples_decay = True
 
@@ -41,14 +41,14 @@ class Objective(ABC):
 
     @abstractmethod
     def adapt(self, shards: Shards, rows: np.ndarray) -> np.ndarray:
-        """Start at the climatology of the training `rows`. Returns the rows to draw batches from."""
+        """Start the network at the climatology of the training `rows`, and return the rows to draw batches from."""
 
     @abstractmethod
     def training_loss(self, x: Tensor, y: Tensor) -> Tensor: ...
 
     @abstractmethod
     def predict(self, x: Tensor, days: np.ndarray) -> dict[str, np.ndarray]:
-        """The `mean` of each sample and, from a model that samples, its `draws`."""
+        """Return the `mean` of each sample and, if the model samples, its `draws`."""
 
     def validation_loss(self, x: Tensor, y: Tensor, days: np.ndarray) -> Tensor:
         return self.training_loss(x, y)
@@ -57,10 +57,10 @@ class Objective(ABC):
         return [PhasePlan(1, [(self.training_loss, self.trained_part)])]
 
     def own_loss(self, prediction: Tensor, y: Tensor) -> Tensor | None:
-        """By the user's function, if the settings name one: each sample's sum over its known values."""
+        """Return each sample's loss by the user's loss function, or None if the settings name none."""
         if not self._own_loss:
             return None
-        # Whatever the function makes of a gap must not reach the gradient, as a masked NaN would.
+        # Missing targets must add nothing to the gradient, whatever the function gives for them.
         prediction = torch.where(y.isnan(), prediction.detach(), prediction)
         losses = self._own_loss(prediction, y.nan_to_num())
         if getattr(losses, "shape", None) != y.shape:
@@ -72,5 +72,5 @@ class Objective(ABC):
 
 
 def objective_for(model: Model, schema: Schema, seed: int) -> Objective:
-    """A new network within the objective that the model's row names."""
+    """Build a new network, inside the objective that the model's row names."""
     return pkgutil.resolve_name(model.row.objective)(model, schema, seed)

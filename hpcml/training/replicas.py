@@ -1,4 +1,4 @@
-"""The ranks that work on one unit together: a single process, an MPI launch, or a torchrun launch.
+"""The ranks that do one work item together: a single process, an MPI launch, or a torchrun launch.
 
 Nothing outside this file knows which. Torch is loaded only once tensors are to be summed.
 """
@@ -33,9 +33,6 @@ _REBUILD = 'Run slurm/install_horovod.sh, or set train.backend = "torch".'
 
 # A launcher's marks, which would make a new process take itself for a rank of the launch that started its parent.
 RANK_VARIABLES = ("OMPI_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_SIZE")
-
-# Torch's own modules keep references to its default group, so that one is given no work.
-_torch_groups: dict[str, Any] = {}
 
 
 class Replicas:
@@ -121,43 +118,61 @@ class Replicas:
         return results[0]
 
 
-class TorchGroup(Replicas):
+class _Group(Replicas):
+    """Several ranks, which can sum through torch.distributed."""
+
+    def sum_(self, tensor: "Tensor") -> None:
+        from torch import distributed
+
+        distributed.all_reduce(tensor, group=self._torch_groups["work"])
+
+    def _start_torch(self, **rendezvous: Any) -> None:
+        import torch
+
+        if not torch.distributed.is_initialized():
+            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            torch.distributed.init_process_group(backend, timeout=_TORCH_TIMEOUT, **rendezvous)
+            # Torch's own modules keep references to its default group, so that one is given no work.
+            self._torch_groups = {"work": torch.distributed.new_group(timeout=_TORCH_TIMEOUT)}
+            # Drop the groups before Python exits. A group's thread that frees a tensor during the exit aborts it.
+            atexit.register(self._torch_groups.clear)
+            atexit.register(torch.distributed.destroy_process_group)  # runs first
+
+
+class TorchGroup(_Group):
     """Ranks that torchrun started."""
 
     backend = "torch.distributed"
 
     def __init__(self) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        _start_torch()
+        self._start_torch()
         from torch import distributed
 
-        _torch_groups["failures"] = distributed.new_group(backend="gloo")
+        self._torch_groups["failures"] = distributed.new_group(backend="gloo")
 
     def gather(self, value: T) -> list[T]:
         from torch import distributed
 
         values = [value] * self.size
-        distributed.all_gather_object(values, value, _torch_groups["work"])
+        distributed.all_gather_object(values, value, self._torch_groups["work"])
         return values
 
     def start_backend(self, wanted: str) -> None:
         if wanted == "horovod":
             raise InputError("train.backend is 'horovod', which needs mpirun, horovodrun or srun, not torchrun.")
 
-    def sum_(self, tensor: "Tensor") -> None:
-        _torch_sum(tensor)
-
     def have_all_failed(self) -> bool:
         from torch import distributed
 
         try:
-            distributed.monitored_barrier(_torch_groups["failures"], timedelta(seconds=_SECONDS_TO_FAIL_TOGETHER))
+            distributed.monitored_barrier(self._torch_groups["failures"], timedelta(seconds=_SECONDS_TO_FAIL_TOGETHER))
         except RuntimeError:
             return False
         return True
 
 
-class MpiGroup(Replicas):
+class MpiGroup(_Group):
     """Ranks that mpirun, horovodrun or srun started. Gradients go through a backend, and all else through mpi4py."""
 
     backend = "mpi4py"
@@ -195,12 +210,12 @@ class MpiGroup(Replicas):
             if set(self.gather(size())) != {self.size}:
                 raise InputError(f"Horovod sees {size()} of the {self.size} ranks. {_REBUILD}")
         else:
-            _start_torch(store=self._torch_store(), rank=self.rank, world_size=self.size)
+            self._start_torch(store=self._torch_store(), rank=self.rank, world_size=self.size)
         self.backend = backend
 
     def sum_(self, tensor: "Tensor") -> None:
         if self.backend != "horovod":
-            return _torch_sum(tensor)
+            return super().sum_(tensor)
         from horovod.torch import Sum, allreduce_
 
         # A recurring name lets Horovod skip its negotiation.
@@ -267,27 +282,3 @@ def check_horovod() -> None:
         from horovod.torch import init  # noqa: F401  Horovod hides a failed load, and only lacks its functions
     except (ImportError, OSError) as error:
         raise InputError(f"Horovod does not load ({error}). {_REBUILD}") from None
-
-
-def _start_torch(**rendezvous: Any) -> None:
-    import torch
-
-    if not torch.distributed.is_initialized():
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        torch.distributed.init_process_group(backend, timeout=_TORCH_TIMEOUT, **rendezvous)
-        _torch_groups["work"] = torch.distributed.new_group(timeout=_TORCH_TIMEOUT)
-        atexit.register(_stop_torch)
-
-
-def _stop_torch() -> None:
-    """Drop the process groups before Python exits. A group's thread that frees a tensor during the exit aborts it."""
-    from torch import distributed
-
-    distributed.destroy_process_group()
-    _torch_groups.clear()
-
-
-def _torch_sum(tensor: "Tensor") -> None:
-    from torch import distributed
-
-    distributed.all_reduce(tensor, group=_torch_groups["work"])

@@ -1,11 +1,11 @@
-"""An objective's phases in the training loop, with Adam and polynomial decay."""
+"""Training a network on its objective, with Adam and a learning rate that decays polynomially."""
 
 import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import count, tee
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from hpcml.training.loop import Phase, State, Trainer, Update
 from hpcml.training.objective import Loss, Objective
 from hpcml.training.replicas import Replicas
 from hpcml.training.samples import Batch, Samples
-
-T = TypeVar("T")
 
 MOST_CHECKS = 50
 FEWEST_CHECKS = 5
@@ -48,33 +46,25 @@ class SupervisedTraining:
         self.objective, self.network, self.samples, self.replicas = objective, objective.network, samples, replicas
         self.validation_rows, settings = validation_rows, objective.settings
         self.sampler = Sampler(training_rows, settings["batch"], objective.seed)
-        # About once an epoch, at which validation costs under a tenth of the training.
+        # Validate about once an epoch, which costs less than a tenth of the training time.
         steps, epoch = settings["steps"], len(training_rows) / settings["batch"]
         check_every = math.ceil(min(max(epoch, steps / MOST_CHECKS), steps / FEWEST_CHECKS))
-        # A cycle would keep a finished member's memory until Python next looks for one.
+        # A weak reference lets a finished member's memory be freed at once, without the garbage collector.
         validate = partial(SupervisedTraining._validate, weakref.proxy(self)) if len(validation_rows) else None
         plans = objective.phases()
         ends = np.floor(np.cumsum([plan.share for plan in plans]) * steps + 1e-9).astype(int)
-        phases = [
-            Phase(
-                int(length),
-                [self._update(*update) for update in plan.updates],
-                check_every,
-                validate,
-                settings["patience"],
-            )
-            for plan, length in zip(plans, np.diff(ends, prepend=0), strict=True)
-            if length
-        ]
+        phases = []
+        for plan, length in zip(plans, np.diff(ends, prepend=0).tolist(), strict=True):
+            if length:
+                updates = [self._update(*update) for update in plan.updates]
+                phases.append(Phase(length, updates, check_every, validate, settings["patience"]))
         self.trainer = Trainer(self.network, phases, replicas, precision, objective.seed)
 
     def run(self) -> Iterator[State]:
         return self.trainer.run(self.batches_from)
 
     def predict(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return joined(
-            self._apply(lambda x, _, days: predicting.predict(self.objective, x, days), rows, lambda own: own)
-        )
+        return joined(self._apply(lambda x, _, days: predicting.predict(self.objective, x, days), rows))
 
     def _update(self, loss: Loss, part: nn.Module) -> Update:
         settings = self.objective.settings
@@ -86,27 +76,25 @@ class SupervisedTraining:
 
     def _validate(self) -> float:
         with self.trainer.autocast():
-            losses = self._apply(self.objective.validation_loss, self.validation_rows, lambda own: own.cpu().numpy())
+            losses = self._apply(self.objective.validation_loss, self.validation_rows)
         return float(np.concatenate(losses).sum(dtype=float) / max(1, self.samples.counts[self.validation_rows].sum()))
 
     def batches_from(self, first_step: int) -> Iterator[Batch]:
-        """Every rank divides by the known values of the whole batch, so their number changes no gradient."""
+        """Yield this rank's part of each batch, with the count of known targets in the whole batch to divide by."""
         rank, ranks = self.replicas.rank, self.replicas.size
         whole, ahead = tee(map(self.sampler, count(first_step)))
         for rows, (x, y) in zip(whole, self.samples.batches(rows[rank::ranks] for rows in ahead), strict=True):
             yield x, y, torch.full((), max(1, int(self.samples.counts[rows].sum())), dtype=x.dtype, device=x.device)
 
     @torch.no_grad()
-    def _apply(
-        self, action: Callable[[Tensor, Tensor, np.ndarray], T], rows: np.ndarray, to_host: Callable[[T], Any]
-    ) -> list[Any]:
-        """A result for each chunk of rows, on every rank. Ranks take whole chunks, so their number changes no value."""
+    def _apply(self, action: Callable[[Tensor, Tensor, np.ndarray], Any], rows: np.ndarray) -> list[Any]:
+        """Apply `action` to the rows in chunks, which the ranks share out. Every rank gets all results, in order."""
         self.network.eval()
         chunks = cut(rows, devices.chunk_size(self.objective.settings["batch"], self.trainer.device))
         rank, ranks = self.replicas.rank, self.replicas.size
-        own = [
+        results = [
             action(x, y, self.samples.shards.days[chunk])
             for chunk, (x, y) in zip(chunks[rank::ranks], self.samples.batches(chunks[rank::ranks]), strict=True)
         ]
-        gathered = self.replicas.gather([to_host(result) for result in own])
+        gathered = self.replicas.gather([r.cpu().numpy() if isinstance(r, Tensor) else r for r in results])
         return [gathered[number % ranks][number // ranks] for number in range(len(chunks))]

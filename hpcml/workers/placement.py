@@ -1,7 +1,7 @@
 """How many workers run, and with which cores, GPU and memory.
 
-All of it follows from the experiment and the machine, and never from the work that remains, since the
-number of threads changes a member's roundings.
+This depends only on the experiment and the machine, and never on the work that remains, since the number of
+threads changes how a member's sums are rounded.
 """
 
 import os
@@ -40,10 +40,9 @@ def can_share_a_card(model: Model, shards: Shards) -> bool:
 
 
 def pool(members: Sequence[Model], workers: int | None, largest: float) -> list[Resources]:
-    """A worker for each core; or one for each GPU, with the other cores on the shallow models.
+    """Plan a worker for each core; or one for each GPU, with the other cores fitting the shallow models.
 
-    `members` has the model of each member that this launch is for, trained or not. The `largest` takes so many
-    megabytes.
+    `members` has the model of each member, trained or not. `largest` is the most megabytes that any of them needs.
     """
     networks = [model for model in members if model.row.is_network]
     cores, memory = count_cores(), _memory()
@@ -58,16 +57,16 @@ def pool(members: Sequence[Model], workers: int | None, largest: float) -> list[
 
 
 def in_group(replicas: Replicas) -> tuple[Resources, str]:
-    """This rank's share of its node, and in words where all ranks are."""
+    """Return this rank's share of its node, and a description of where all ranks run."""
     node = (socket.gethostname(), os.environ.get("SLURMD_NODENAME"))
-    own = (node, frozenset(getattr(psutil.Process(), "cpu_affinity", list)()))
-    everyone = replicas.gather(own)
+    binding = (node, frozenset(getattr(psutil.Process(), "cpu_affinity", list)()))
+    everyone = replicas.gather(binding)
     neighbours = [rank for rank, (other, _) in enumerate(everyone) if other == node]
-    threads = min(count_cores() // everyone.count(own), _slurm_cores() // len(neighbours))
+    threads = min(count_cores() // everyone.count(binding), _slurm_cores() // len(neighbours))
 
     # Where Slurm hides the other cards from each task, all ranks see a card 0, and Slurm's numbers tell them apart.
     visible = (os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("SLURM_STEP_GPUS"))
-    # Stand-in GPUs, which have no driver, are shared out like real ones and then left unused.
+    # GPUs that Slurm lists but that have no driver, as on a test cluster, are shared out and then left unused.
     cards = replicas.everywhere(lambda: (node, count_gpus() or slurm_gpus(), visible))
     for (host, name), gpus, seen in cards:
         if 0 < gpus < cards.count(((host, name), gpus, seen)):
@@ -91,6 +90,6 @@ def _slurm_cores() -> int:
 
 
 def _memory() -> int:
-    """Bytes on this machine, or in this Slurm job's part of it."""
+    """Return the bytes of memory on this machine, or in this Slurm job's part of it."""
     per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
     return (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu) * 2**20 or psutil.virtual_memory().total

@@ -15,7 +15,7 @@ _RELAY_MARK = "hpcml-progress "
 
 
 class Progress:
-    """Says nothing, as suits all ranks but the leader."""
+    """Shows nothing, which suits all ranks but the leader. Subclasses show the progress."""
 
     def note(self, text: str) -> None:
         pass
@@ -27,7 +27,7 @@ class Progress:
         self.note(f"{item}: {text}")
 
     def halt(self, full_disk: str | None) -> None:
-        """A worker process has had a signal or met a full disk, and the others must stop too."""
+        """Stop the run, because a worker process has had a signal or has found the disk full."""
         raise DiskFullError(full_disk) if full_disk else Stopped
 
     def receive(self, line: str) -> None:

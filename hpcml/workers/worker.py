@@ -1,4 +1,4 @@
-"""The worker that every launcher runs: claim a unit, do it, release it."""
+"""The worker that every launcher runs: claim a work item, do it, release it."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ class Seat:
     progress: Progress
     replicas: Replicas = field(default_factory=Replicas)
     resources: Resources = field(default_factory=Resources)
-    samples: dict[tuple, Any] = field(default_factory=dict)  # the latest member's, as they lie on the device
+    samples: dict[tuple, Any] = field(default_factory=dict)  # the latest member's samples, cached on its device
 
 
 class WorkItem(Protocol):
@@ -30,13 +30,13 @@ class WorkItem(Protocol):
     claim: Claim
 
     def is_settled(self) -> bool:
-        """Done, or failed with the cause on record."""
+        """Tell whether it is done, or has failed with the cause on record."""
 
     def do(self, seat: Seat) -> None:
-        """Called on every rank of the seat."""
+        """Do the work. This is called on every rank of the seat."""
 
 
-U = TypeVar("U", bound=WorkItem)
+Item = TypeVar("Item", bound=WorkItem)
 LeaveTo = Callable[[Holder], bool]  # whether a worker need not wait for this holder
 
 
@@ -49,7 +49,7 @@ def anyone(holder: Holder) -> bool:
 
 
 def work(items: Sequence[WorkItem], seat: Seat) -> None:
-    """Do each of the units that is neither settled nor held by another worker."""
+    """Do each work item that is neither settled nor held by another worker."""
     for item in items:
         if seat.replicas.on_leader(partial(claim_if_unsettled, item)):
             try:
@@ -60,13 +60,13 @@ def work(items: Sequence[WorkItem], seat: Seat) -> None:
 
 
 def complete(items: Sequence[WorkItem], seat: Seat, leave_to: LeaveTo = nobody) -> None:
-    """Return once all units are settled, here or by other workers, or left to those."""
+    """Work until every item is settled, here or by another worker, or is held by a worker that `leave_to` accepts."""
     while seat.replicas.on_leader(lambda: bool(wait_for_free(items, seat.progress, leave_to))):
         work(items, seat)
 
 
-def wait_for_free(items: Sequence[U], progress: Progress, leave_to: LeaveTo = nobody) -> list[U]:
-    """The unsettled units that nobody holds, as soon as there are any; none once there is nothing to wait for."""
+def wait_for_free(items: Sequence[Item], progress: Progress, leave_to: LeaveTo = nobody) -> list[Item]:
+    """Wait for unsettled work items that nobody holds, and return them. Return none if there is nothing to wait for."""
     announced = None
     with stopping.interruptible():
         while True:

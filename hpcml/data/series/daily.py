@@ -348,7 +348,7 @@ def find_variables(
                 present, locator = netcdf.variables_in(dataset), netcdf.Locator(path, dataset, region, part, chosen)
                 levels = {key: level for key, (_, _, level) in present.items()}
                 available |= levels
-                for name, match in [(own, key) for own in names for key in matches(own, levels)]:
+                for name, match in [(wanted, key) for wanted in names for key in matches(wanted, levels)]:
                     selectable |= choosing.keys_of(dataset[present[match][0]]) if select else set()
                     try:
                         layouts[name].append(_sharing_places(locator.locate(*present[match]), layouts[name]))
@@ -366,9 +366,9 @@ def find_variables(
 
 
 def _sharing_places(layout: Layout, earlier: list[Layout]) -> Layout:
-    """Thousands of files on one projected grid would each keep its positions."""
-    own, grid = layout.places.grid, earlier[-1].places.grid if earlier else None
-    is_same = own and grid and own.axes is None and len(own.shape) == 2 and own.equals(grid)
+    """Let files on the same projected grid share one copy of its positions, which saves memory."""
+    new, grid = layout.places.grid, earlier[-1].places.grid if earlier else None
+    is_same = new and grid and new.axes is None and len(new.shape) == 2 and new.equals(grid)
     return replace(layout, places=replace(layout.places, grid=grid)) if is_same else layout
 
 

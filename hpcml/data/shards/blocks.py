@@ -14,7 +14,7 @@ def seasons(days: np.ndarray, calendar: str) -> np.ndarray:
 
 
 def seasons_of(months: np.ndarray, with_data: list[int]) -> np.ndarray:
-    """The year in which the season of each month, given as YYYYMM, begins.
+    """Return the year in which the season of each month, given as YYYYMM, begins.
 
     A season begins after the longest run of months without data, so that a winter is one. Where all
     months have data, it begins in January.
@@ -25,7 +25,7 @@ def seasons_of(months: np.ndarray, with_data: list[int]) -> np.ndarray:
 
 
 def blocks(days: np.ndarray, calendar: str) -> np.ndarray:
-    """Block numbers from zero for rising `days`: seasons or, with fewer than five, weeks within a season."""
+    """Number the blocks of sorted `days` from zero: seasons or, with fewer than five, weeks within a season."""
     season = np.unique(seasons(days, calendar), return_inverse=True)[1]
     if season[-1] + 1 >= FOLDS:
         return season
@@ -36,5 +36,5 @@ def blocks(days: np.ndarray, calendar: str) -> np.ndarray:
 
 
 def fold_of(numbers: np.ndarray | list[int] | int) -> np.ndarray:
-    """The fold of a block, or the one on which a member validates. Rotating spreads a trend over all folds."""
+    """Return the fold of a block, or the one on which a member validates. Taking turns spreads a trend over all."""
     return np.asarray(numbers) % FOLDS

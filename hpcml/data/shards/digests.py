@@ -15,12 +15,12 @@ from hpcml.store.fingerprints import fingerprint
 PartDigests = dict[str, list[int]]  # for each dataset; that of the predictors has one for each variable
 
 _DATING = ("second", "twin")  # with the day, they tell the samples of a ladder apart
-_RENUMBERED = "group"  # by test samples that come earlier
+_RENUMBERED = "group"  # left out, since earlier test samples change its numbers
 _SHAPING = ("calendar", "target_shape", "history", "ordered", "rungs")
 
 
 def seeds_of(days: np.ndarray, targets: Mapping[str, np.ndarray]) -> list[int]:
-    """One for each sample, so that a value counts together with its time."""
+    """Return a checksum seed for each sample from its time, so that equal values at other times differ."""
     times = np.column_stack([days, *(targets[name] for name in _DATING if name in targets)]).astype("<i8")
     return [deflate.crc32(time.tobytes()) for time in times]
 
@@ -39,7 +39,7 @@ def of_targets(targets: Mapping[str, np.ndarray], seeds: Sequence[int]) -> PartD
 
 
 def of_shards(manifest: Manifest, parts: Iterable[PartDigests], constants: Mapping[str, np.ndarray]) -> Digests:
-    """For each split, the digest of each predictor and that of all else; and one of the order of the rows."""
+    """Digest each split, by predictor and for everything else together, and also the order of the rows."""
     sums: dict[str, dict[str, np.ndarray]] = {"train": {}, "test": {}}
     for part, digests in zip(manifest.parts, parts, strict=True):
         for name, values in digests.items():
@@ -64,19 +64,19 @@ def of_shards(manifest: Manifest, parts: Iterable[PartDigests], constants: Mappi
 
 
 def of_split(manifest: Manifest, split: str, variables: Sequence[str]) -> str:
-    """The digest of what a model with these predictors reads in a split."""
+    """Return the digest of what a model with these predictors reads in a split."""
     digests: SplitDigests = getattr(manifest.digests, split)
     return fingerprint({"x": [digests.predictors.get(name) for name in variables], "others": digests.others})
 
 
 def of_predicted(manifest: Manifest, variables: Sequence[str]) -> str:
-    """A member's stored predictions are for the test days, and number their rows as the shards do."""
+    """Return the digest of what a member's stored predictions depend on: the test samples and the rows' order."""
     assert manifest.digests
     return of_split(manifest, "test", variables) + manifest.digests.rows
 
 
 def _sums(values: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
-    """From samples x variables x anything to a number for each variable."""
+    """Sum the checksums of samples x variables x anything, giving a number for each variable."""
     rows = np.ascontiguousarray(values, "<f4").reshape(*values.shape[:2], int(np.prod(values.shape[2:])))
     return np.array(
         [

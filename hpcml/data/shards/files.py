@@ -29,7 +29,7 @@ class ShardFiles:
 
     @property
     def manifest(self) -> Manifest:
-        """It is empty where the file is missing, damaged or not hpcml's."""
+        """The manifest, which is empty if its file is missing, damaged or not hpcml's."""
         return self.run.records.read(self.manifest_path, _trusted)
 
     def damaged(self, reads_all: bool = True) -> list[str]:
@@ -53,7 +53,7 @@ class ShardFiles:
         return not is_read or self.run.checksums.of(path) == part.crc32
 
     def describe(self, manifest: Manifest, staging: Path) -> Manifest:
-        """The manifest with the sizes, checksums and digests of the files in `staging`, or else of those here."""
+        """Add to the manifest the sizes, checksums and digests of the files in `staging`, or else the stored ones."""
         paths = [(staging if fresh.exists(staging / part.file) else self.folder) / part.file for part in manifest.parts]
         parts = [
             part.changed(bytes=path.stat().st_size, crc32=checksum)

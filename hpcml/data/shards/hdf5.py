@@ -35,7 +35,7 @@ def write_part(
     days: np.ndarray,
     summary: dict,
 ) -> None:
-    """`runs` together have a sample of `shape` for each of `days`. `targets` has `y`, and whatever goes with it."""
+    """Write one shard. `runs` yields the predictors in chunks, a sample of `shape` for each of the `days`."""
     targets = {name: values.astype("f4") for name, values in targets.items()}
     seeds, of_x = digests.seeds_of(days, targets), np.zeros(1, np.int64)
     # Lustre and NFS may lack locks, and no file has two writers.
@@ -76,13 +76,13 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 
 def read_digests(path: Path) -> digests.PartDigests:
-    """Those that the part was written with; or, where it has none, those of its values."""
+    """Read the digests stored in a part or, if it has none, compute them from its values."""
     with open_part(path) as file:
         return json.loads(file.attrs["digests"]) if "digests" in file.attrs else _digests_of(file)
 
 
 def is_as_written(path: Path) -> bool:
-    """For a part that no manifest lists yet."""
+    """Tell whether a part that no manifest lists yet still matches the digests stored in it."""
     try:
         with open_part(path) as file:
             return not len(file["time"]) or json.loads(file.attrs["digests"]) == _digests_of(file)
@@ -113,7 +113,7 @@ def locate_dataset(path: Path, name: str) -> tuple[int, tuple[int, ...], np.dtyp
 
 
 class RowReader:
-    """Reads a dataset where it lies in its file. HDF5 would take longer over a batch than a small network does."""
+    """Reads a dataset's bytes directly. Through HDF5, reading a batch would take longer than a small network's step."""
 
     def __init__(self, locate: Callable[[Path, str], tuple], folder: Path, file: str, name: str) -> None:
         self.path = folder / file

@@ -8,7 +8,7 @@ Moments = dict[str, Any]
 
 
 def of(x: np.ndarray) -> Moments:
-    """Of samples x channels x space."""
+    """Return the count, mean, standard deviation and range of each channel, from samples x channels x space."""
     found = []
     for channel in range(x.shape[1]):
         values = x[:, channel].astype(np.float64).ravel()

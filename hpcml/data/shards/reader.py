@@ -34,7 +34,7 @@ class Shards(Schema):
         self._latest_tally: tuple[bytes, Tally] | None = None
 
     def keep_open(self) -> None:
-        """For reading at every step: on a shared file system, each opening asks a server."""
+        """Keep the files open for reading at every step, since each opening asks a server on a shared file system."""
         self._open = lru_cache(MOST_OPEN_PARTS)(self._open)
 
     @cached_property
@@ -43,7 +43,7 @@ class Shards(Schema):
 
     @cached_property
     def months(self) -> np.ndarray:
-        """Of each row, as YYYYMM."""
+        """The month of each row, as YYYYMM."""
         return stamps(self.days, self.calendar) // 100
 
     @cached_property
@@ -52,7 +52,7 @@ class Shards(Schema):
         return self._read_all("y")
 
     def rows(self, split: str) -> np.ndarray:
-        """Those whose history has no gap, and lies in the same split."""
+        """Return the rows of a split whose preceding days are all there, and in the same split."""
         rows = np.flatnonzero(self._splits == split)
         return rows[has_history(self.days[rows], self.days_before)] if self.days_before else rows
 
@@ -69,7 +69,7 @@ class Shards(Schema):
         return np.divide(np.subtract(x, mean, out=x), std, out=x)
 
     def samples(self, rows: np.ndarray) -> np.ndarray:
-        """With all channels, and any earlier days above each day's own rows."""
+        """Read all channels unscaled. Any earlier days are stacked before each day along the rows of the grid."""
         days = [self.raw(rows - earlier) for earlier in range(self.days_before, -1, -1)]
         return np.concatenate(days, axis=2) if self.days_before else days[0]
 
@@ -84,17 +84,17 @@ class Shards(Schema):
         return self._gather(name, rows, lambda y: y.reshape(*y.shape[:2], -1).take(wanted, axis=2))
 
     def pieces(self, rows: np.ndarray) -> list[np.ndarray]:
-        """`rows` in runs that are cheap to hold."""
+        """Cut `rows` into chunks that fit easily in memory."""
         return cut(rows, BYTES_A_PIECE // self.sample_bytes)
 
     def tally(self, rows: np.ndarray) -> Tally:
-        """The latest is kept, since a member's check and its model ask for the same."""
+        """Sum the target over the rows. The latest result is cached, since a member asks for it twice."""
         if not self._latest_tally or self._latest_tally[0] != rows.tobytes():
             self._latest_tally = rows.tobytes(), Tally(map(self.targets, self.pieces(rows)))
         return self._latest_tally[1]
 
     def _gather(self, name: str, rows: np.ndarray, select: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`select` shapes or cuts the samples, a few at a time."""
+        """Read the rows of a dataset, a few at a time, passing each chunk through `select` to reshape or cut it."""
         if not len(rows):
             return np.empty(0)
         parts = np.searchsorted(self._starts, rows, side="right") - 1

@@ -9,7 +9,7 @@ WINDOW = 64 * BLOCK  # samples that are shuffled among each other
 
 
 class Sampler:
-    """A batch is a pure function of (seed, step), so resuming needs no state and ranks need no talk.
+    """A batch depends only on the seed and the step, so resuming needs no state and ranks need no messages.
 
     Each epoch shuffles blocks of samples, then the samples within a window. Batches run on across epochs,
     so all have one size and every sample is used equally often.
@@ -35,5 +35,5 @@ class Sampler:
 
 
 def random_of_day(seed: int, day: int) -> np.random.Generator:
-    """Draws follow from the seed and the date, and so not from how days are grouped."""
+    """Return a generator that depends only on the seed and the date, and not on how days are grouped."""
     return np.random.default_rng([seed, int(day) % 2**32])

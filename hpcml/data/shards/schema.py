@@ -14,18 +14,15 @@ COORDINATES = "coordinates.nc"
 
 
 def has_history(days: np.ndarray, before: int) -> np.ndarray:
-    """Which of rising days have so many days before them among these, too."""
+    """Tell which of the sorted `days` have all of the `before` preceding days among them."""
     return np.arange(len(days)) - np.searchsorted(days, days - before) == before
 
 
 class Schema:
     def __init__(self, manifest: Manifest, folder: Path) -> None:
         self.manifest, self.folder = manifest, folder
-        self.calendar, self.steps_a_day, self.days_before = (
-            manifest.calendar,
-            manifest.steps_a_day,
-            manifest.days_before,
-        )
+        self.calendar, self.steps_a_day = manifest.calendar, manifest.steps_a_day
+        self.days_before = manifest.days_before
 
     @cached_property
     def channels(self) -> list[str]:
@@ -54,7 +51,7 @@ class Schema:
         return np.flatnonzero(self.geometry.wanted)
 
     def on_target(self, values: np.ndarray) -> np.ndarray:
-        """From ... x points to ... x the target's grid or stations, with NaN where nothing is predicted."""
+        """Put values at the predicted points back on the target's grid or stations, with NaN elsewhere."""
         whole = np.full((*values.shape[:-1], *self.geometry.wanted.shape), np.nan, np.float32)
         whole[..., self.geometry.wanted] = values
         return whole
@@ -67,12 +64,12 @@ class Schema:
         return 4 * int((1 + self.days_before) * np.prod(self.manifest.shape) + np.prod(self.manifest.target_shape))
 
     def scaling(self, variables: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Each variable's mean and standard deviation over the training period; 1 for a constant one's."""
+        """Return each variable's mean and standard deviation over the training period; 1 for that of a constant."""
         channels, found = [self.channels.index(name) for name in variables], self.manifest.statistics
         mean, std, low, high = np.array([found.mean, found.std, found.min, found.max])[:, channels]
         return mean, np.where(low < high, std, 1)
 
     def standardise(self, x: np.ndarray, variables: list[str]) -> np.ndarray:
-        """From samples with all channels, as the shards hold them, to a model's inputs."""
+        """Select a model's variables from samples with all channels, and standardise them."""
         mean, std = (values.astype(np.float32)[:, None, None] for values in self.scaling(variables))
         return (x[:, [self.channels.index(name) for name in variables]] - mean) / std

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Tally:
-    """All but `days` have the shape of one day's target."""
+    """The count, sum, sum of squares and range of a target, each with the shape of one day's values."""
 
     def __init__(self, pieces: Iterable[np.ndarray]) -> None:
         self.days = 0
@@ -22,7 +22,7 @@ class Tally:
 
     @property
     def mean(self) -> np.ndarray:
-        """Zero where there is no value."""
+        """The mean, which is zero where there is no value."""
         return self.total / np.maximum(self.count, 1)
 
     @property

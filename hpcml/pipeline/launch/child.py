@@ -1,4 +1,4 @@
-"""A process that `pool` started: one worker of a pool, or one rank of a group."""
+"""The main program of a process that `pool` starts: one worker of a pool, or one rank of a group."""
 
 import gc
 import os
@@ -39,7 +39,7 @@ class Work(Protocol):
 
 @dataclass(frozen=True)
 class Orders:
-    """Removing their file tells the workers to stop, whichever launcher stands between them and the parent."""
+    """What the parent passes to its workers in a file. It removes that file to stop them, whatever the launcher."""
 
     work: Work
     parent: Holder
@@ -53,11 +53,11 @@ class Training:
 
     def as_worker(self, seat: Seat) -> None:
         kinds = {"all": (True, False), "networks": (True,), "shallow": (False,)}[seat.resources.takes]
-        own = [member for member in self._members() if member.model.row.is_network in kinds]
+        members = [member for member in self._members() if member.model.row.is_network in kinds]
         if seat.resources.gpu is None:
-            work(own, seat)
+            work(members, seat)
         else:
-            work_on_gpu(own, seat)
+            work_on_gpu(members, seat)
 
     def as_rank(self, replicas: Replicas) -> None:
         progress = Relay() if replicas.is_leader else Progress()
@@ -96,7 +96,7 @@ def _work(orders: Orders, seat_number: str | None) -> None:
     else:
         resources = orders.seats[int(seat_number)]
         if resources.gpu is not None:
-            cards.count_gpus()  # for its refusals, which need the torch that the parent has not loaded
+            cards.count_gpus()  # checks the GPUs with torch, which the parent has not loaded
         # Searching torch's million objects for cycles would add half a second to the start, and as much to the exit.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         orders.work.as_worker(Seat(Relay(), resources=resources))
@@ -104,15 +104,15 @@ def _work(orders: Orders, seat_number: str | None) -> None:
 
 
 def work_on_gpu(members: list[Member], seat: Seat) -> None:
-    """One lane takes any member, and the others the small ones."""
+    """Train several members at once on one GPU. One thread takes any member, and the others only small ones."""
     kinds = {(member.model.name, member.part): member for member in members}
-    is_small = {kind: placement.can_share_a_card(one.model, one.shards()) for kind, one in kinds.items()}
+    is_small = {kind: placement.can_share_a_card(member.model, member.shards()) for kind, member in kinds.items()}
     small = [member for member in members if is_small[member.model.name, member.part]]
     gpu_sharing.side_by_side([partial(work, items, seat) for items in [members, *[small] * (placement.LANES - 1)]])
 
 
 def _follow(parent: Holder, orders_file: Path) -> None:
-    """An orphan would go on holding its claims and its GPU."""
+    """Stop when the orders' file is removed, and exit when the parent dies, so as to free the claims and the GPU."""
     is_told = False
     while not parent.is_gone():
         if not is_told and not orders_file.exists():

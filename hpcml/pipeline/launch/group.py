@@ -1,4 +1,4 @@
-"""Doing units on the ranks of one launch."""
+"""Doing work items on the ranks of one launch."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,10 @@ def train(
     members: Sequence[Member],
     replicas: Replicas,
     progress: Progress,
-    own_progress: Progress,
+    solo_progress: Progress,
     leave_to: LeaveTo,
 ) -> None:
-    """All ranks train each network together. Shallow members cannot be split."""
+    """Train each network on all ranks together. Each shallow member is fitted by a single rank."""
     networks = [member for member in members if member.model.row.is_network]
     if replicas.on_leader(lambda: not all(member.is_settled() for member in networks)):
         resources, places = placement.in_group(replicas)
@@ -26,13 +26,13 @@ def train(
         progress.note(f"training each network on {replicas.size} ranks through {replicas.backend}: {places}")
         complete(networks, Seat(progress, replicas, resources), leave_to)
     shallow = [member for member in members if not member.model.row.is_network]
-    share(shallow, replicas, progress, own_progress, leave_to)
+    share(shallow, replicas, progress, solo_progress, leave_to)
 
 
 def share(
-    items: Sequence[WorkItem], replicas: Replicas, progress: Progress, own_progress: Progress, leave_to: LeaveTo
+    items: Sequence[WorkItem], replicas: Replicas, progress: Progress, solo_progress: Progress, leave_to: LeaveTo
 ) -> None:
-    """Each rank takes its own units."""
+    """Share out the work items, so that each is done by a single rank."""
     if len(items) > 1:
-        replicas.everywhere(lambda: work(items, Seat(own_progress)))
+        replicas.everywhere(lambda: work(items, Seat(solo_progress)))
     replicas.on_leader(lambda: complete(items, Seat(progress), leave_to))

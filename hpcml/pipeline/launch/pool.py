@@ -27,7 +27,7 @@ from hpcml.workers.worker import LeaveTo, Seat, claim_if_unsettled, wait_for_fre
 
 
 def train(plan: Plan, members: Sequence[Member], progress: Progress, leave_to: LeaveTo) -> None:
-    """Return once every member is done, failed, or held by a worker that it can be left to."""
+    """Train until every member is done, has failed, or is held by a worker that `leave_to` accepts."""
     while free := wait_for_free(members, progress, leave_to):
         before = {member: member.claim.holder() for member in free}
         ranks = plan.experiment.train.ranks if any(member.model.row.is_network for member in free) else 1
@@ -111,7 +111,7 @@ def _run(commands: list[list[str]], orders_file: Path, progress: Progress) -> li
 
 
 def _let_save(processes: list[subprocess.Popen[str]], readers: list[threading.Thread]) -> None:
-    """The end of their output shows that workers are done; a launcher may die before its ranks."""
+    """Give the workers time to save, then kill them. Wait for their output, since a launcher may die before them."""
     deadline = time.monotonic() + stopping.SECONDS_TO_SAVE
     try:
         for reader in readers:
@@ -128,7 +128,7 @@ def _environment() -> dict[str, str]:
     paths = [str(Path(__file__).parents[3]), environment.get("PYTHONPATH")]
     return environment | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        # Idle pools of BLAS threads would spin on the other workers' cores. Torch's threads are set apart.
+        # Idle BLAS threads would spin on the other workers' cores. Torch's threads are set separately.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         # Otherwise mpirun would ask Slurm for a step, and wait for the cores that this one holds.

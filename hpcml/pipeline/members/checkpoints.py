@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from hpcml.training.supervised import SupervisedTraining
 
 _SECONDS_BETWEEN_PAUSES = 0.1
-_MOST_STEPS_BETWEEN_PAUSES = 100  # a host that runs ahead of its GPU overrates the pace
+_MOST_STEPS_BETWEEN_PAUSES = 100  # steps are only queued on a GPU, so their measured pace can be too high
 
 
 def train(
     training: SupervisedTraining, name: str, path: Path, every_seconds: float, attempt: dict[str, Any], seat: Seat
 ) -> tuple[list[dict[str, Any]], float]:
-    """Returns all attempts, this one last, and the seconds that the earlier ones took."""
+    """Train to the end. Return the records of all attempts, this one last, and the seconds that earlier ones took."""
     import torch
 
     trainer = training.trainer
@@ -39,7 +39,7 @@ def train(
     pauses = [(first_step, started)]
 
     def save() -> None:
-        """The state is the same on every rank, so the leader's is enough."""
+        """Write the checkpoint. The state is the same on every rank, so only the leader calls this."""
         nonlocal saved
         seconds = history["seconds"] + time.monotonic() - started
         content = io.BytesIO()  # torch's own writer hides that a disk is full
@@ -72,7 +72,7 @@ def train(
                         seat.progress.finish(name, f"stopped, and saved after step {state.step}")
                 raise
     if trainer.state.step > first_step:
-        # The later half, since the first steps also load and tune.
+        # Time only the later half, since the first steps include loading and warming up.
         half = [point for point in pauses if 2 * point[0] <= first_step + trainer.state.step][-1]
         attempts[-1]["steps_a_second"] = float(f"{_pace(half, (trainer.state.step, time.monotonic())):.4g}")
     return attempts, history["seconds"]
@@ -83,7 +83,7 @@ def describe_losses(curve: list[dict[str, float]]) -> str:
 
 
 def _pace(earlier: tuple[int, float], later: tuple[int, float]) -> float:
-    """Steps a second between two pairs of a step and its time."""
+    """Return the steps a second between two (step, time) pairs."""
     return (later[0] - earlier[0]) / (later[1] - earlier[1])
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from hpcml.training.samples import Samples
     from hpcml.training.supervised import SupervisedTraining
 
-Predict = Callable[[np.ndarray], Arrays]  # from a piece of rows of the shards, a `mean` and perhaps `draws`
+Predict = Callable[[np.ndarray], Arrays]  # takes rows of the shards; gives their `mean` and perhaps `draws`
 
 _GPU_CACHE_SHARE = 0.4
 
@@ -83,7 +83,7 @@ def shallow(assignment: Assignment, seat: Seat) -> Fit:
 
 
 def restored(assignment: Assignment, arrays: Arrays, seat: Seat) -> Predict:
-    """A member with these weights, which predicts just as it did at the end of its training."""
+    """Return a function that predicts with these weights, just as the member did at the end of its training."""
     task, model, shards = assignment.plan.task, assignment.model, assignment.shards
     if model.row.is_network:
         import torch
@@ -102,7 +102,7 @@ def restored(assignment: Assignment, arrays: Arrays, seat: Seat) -> Predict:
 
 
 def _libraries_of(model: Model) -> ThreadpoolController:
-    pkgutil.resolve_name(model.row.code)  # only libraries that are loaded can be limited
+    pkgutil.resolve_name(model.row.code)  # load its libraries first, or their threads cannot be limited
     return ThreadpoolController()
 
 
@@ -157,13 +157,13 @@ def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
     devices.prepare(objective.network, device, precision, seat.replicas)
     samples = _samples(assignment, device, seat)
     training = SupervisedTraining(objective, samples, chosen, assignment.validation_rows, seat.replicas, precision)
-    # A graph would freeze whatever a user's code decides in Python.
+    # A CUDA graph would freeze any decision that a user's code takes in Python.
     training.trainer.uses_graphs &= not model.own_code
     return training
 
 
 def _samples(assignment: Assignment, device: torch.device, seat: Seat) -> Samples:
-    """A worker keeps its latest samples, since its next member mostly needs the same."""
+    """Load the member's samples, or reuse those of the worker's previous member, which are often the same."""
     import torch
 
     from hpcml.training.samples import Samples
@@ -180,7 +180,7 @@ def _samples(assignment: Assignment, device: torch.device, seat: Seat) -> Sample
 
 
 def _attempt(seat: Seat, *libraries: str, **details: Any) -> dict[str, Any]:
-    """All that can change a member's roundings."""
+    """Record everything about this attempt that can change how a member's sums are rounded."""
     versions = {"hpcml": hpcml.__version__, "python": platform.python_version()}
     return {
         "backend": seat.replicas.backend,

@@ -26,12 +26,12 @@ OTHER_VALUES = "the training values changed"
 
 
 def effort(model: Model) -> float:
-    """Megabytes of activations over all steps, a rough measure of a network's training time."""
+    """Estimate a network's relative training time, as the megabytes of activations over all steps."""
     return model.row.megabytes_a_sample * model.settings.get("batch", 0) * model.settings.get("steps", 0)
 
 
 def members_of(plan: Plan) -> list["Member"]:
-    """The longest first, so that no core is left alone with one at the end."""
+    """List the plan's members, the slowest first, so that the cores finish at about the same time."""
     models = sorted(plan.models.values(), key=effort, reverse=True)
     numbers, parts = range(plan.experiment.train.members), plan.experiment.parts
     return [Member(plan, model, number, part) for model in models for part in parts for number in numbers]
@@ -42,13 +42,13 @@ def member_name(model: str, number: int, part: str) -> str:
 
 
 def cost_of(members: Sequence["Member"]) -> str:
-    """In words, how many they are and how long they trained."""
+    """Say in words how many members these are and how long they trained."""
     seconds = sum(member.files.seconds() for member in members)
     return f"{len(members)} member{'s' * (len(members) != 1)}, which took {duration(seconds)} to train"
 
 
 class Member:
-    """One part of a member, where a task has several.
+    """The work item for one member, or for one part of it where the task has several, as a ladder has steps.
 
     Its weights depend on its settings and training values. Its predictions also depend on the test period, and are
     made again from the weights where only they are outdated or damaged.
@@ -63,7 +63,7 @@ class Member:
         self.settings = member_recipes.settings_of(plan.experiment, model, number)
 
     def recipe(self) -> Recipe:
-        """Once the shards are there."""
+        """Return what its weights are made from. The shards must exist."""
         return {
             "format": FORMAT_VERSION,
             "data": self.plan.data_fingerprint,
@@ -73,7 +73,7 @@ class Member:
         }
 
     def stored_recipe(self) -> Recipe:
-        """Where that is lost, the fingerprint in the provenance can still show that it was today's."""
+        """Read the recipe in its folder. If that is lost, use today's, provided that it matches the provenance."""
         if not (stored := self.files.read_recipe()) and (provenance := self.files.read_provenance()):
             for data in stored_manifest(self.plan.folder).fingerprints:
                 first_form = {"format": FORMAT_VERSION, "data": data, **self.settings}
@@ -96,7 +96,7 @@ class Member:
         return bool(has_records) and self.has_weights() and self.has_predictions()
 
     def has_weights(self) -> bool:
-        """Whole ones, which are not known to be stale."""
+        """Tell whether its weights are stored, undamaged and not known to be stale."""
         return bool(self.files.read_provenance()) and not self.changes() and self.files.is_whole(self.files.weights)
 
     def has_predictions(self) -> bool:
@@ -108,12 +108,12 @@ class Member:
         return is_current and self.files.is_whole(self.files.predictions)
 
     def predicted(self) -> dict[str, str]:
-        """What its ledger says of the samples that its predictions are for."""
+        """Return the digests of the samples that it predicts, as checksums.json records them."""
         samples = digests.of_predicted(self._manifest(), self.model.variables)
         return {"data": self.plan.data_fingerprint, "samples": samples}
 
     def damage(self) -> str | None:
-        """Which file of a member that was finished is no longer as it was written."""
+        """Say which file of a finished member is missing or damaged, if any."""
         if self.files.read_provenance() and not self.changes():
             for path in (self.files.weights, self.files.predictions):
                 if not self.files.is_whole(path):
@@ -125,7 +125,7 @@ class Member:
         return cause if cause and not self.changes() else None
 
     def changes(self, manifest: Manifest | None = None) -> list[str]:
-        """How it differs from the member in its folder, as far as a `manifest`, by default its plan's, can tell."""
+        """List how it differs from the member stored in its folder, judged by `manifest` or else by the plan's."""
         if not (stored := self.stored_recipe()):
             return ["the record of its settings is lost"]
         if changed := member_recipes.setting_changes(stored, self.settings, self.model):
@@ -139,7 +139,7 @@ class Member:
         return [] if is_same else [OTHER_VALUES]
 
     def stale_changes(self, manifest: Manifest | None = None) -> list[str]:
-        """The same, where there is work to lose."""
+        """List the `changes`, but only if its folder holds work that they would discard."""
         return self.changes(manifest) if self.files.has_work() else []
 
     def is_protected(self, manifest: Manifest | None = None) -> bool:
@@ -161,12 +161,12 @@ class Member:
         seat.progress.finish(self.name, f"FAILED: {cause}")
 
     def abandon(self, seat: Seat) -> None:
-        """Record that nobody is left to train it. Its checkpoint stays."""
+        """Record it as failed because no job is left to train it. Its checkpoint stays."""
         self._prepare_folder(seat)
         self.fail("the training jobs ended before it was done. Submit again to go on.", seat, abandoned=True)
 
     def forget_failure(self, before: float) -> None:
-        """Have it tried again if it failed before that time, or through no fault of its own."""
+        """Have it tried again if it failed before that time, or was only abandoned."""
         status = fresh.status(self.files.failure)
         if status and (status.st_mtime <= before or atomic.read_json(self.files.failure).get("abandoned")):
             self.remove(self.files.failure)
@@ -218,7 +218,7 @@ class Member:
             seat.progress.finish(self.name, f"{fit.summary} in {time.monotonic() - started:.1f} s")
 
     def _mend(self, seat: Seat) -> None:
-        """Make what a member with whole weights lacks, without training it."""
+        """Restore the predictions or records of a member whose weights are intact, without training it."""
         files = self.files
         if is_predicted := not seat.replicas.on_leader(self.has_predictions):
             assignment = self.assignment()
@@ -233,7 +233,7 @@ class Member:
         return self.plan.manifest or self.shards().manifest
 
     def _prepare_folder(self, seat: Seat) -> bool:
-        """Returns whether its weights can stay."""
+        """Clear the folder of unusable files, and return whether the stored weights can stay."""
         files = self.files
         if self.is_protected():
             raise InputError(f"another submission has trained {self.name} with other settings or files.")
@@ -243,7 +243,7 @@ class Member:
             return True
         if damage := self.damage():
             seat.progress.note(f"{self.name}: its {damage}, so it is trained again")
-        # In this order, no kill leaves old work under the new recipe.
+        # Remove before writing the recipe, so that a kill never leaves old work under the new recipe.
         unusable = [files.checkpoint, files.progress, files.failure, files.curve] if self.changes() else []
         self.remove(*unusable, files.ledger, files.provenance, files.weights, files.predictions)
         files.begin(self.recipe())

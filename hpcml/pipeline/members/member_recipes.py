@@ -21,13 +21,13 @@ def settings_of(experiment: Experiment, model: Model, number: int) -> Recipe:
 
 
 def chosen_among(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-    """The keys of a model's settings that do not stand at their default."""
+    """List the keys of a model's settings that differ from their defaults."""
     keys = (key for key in [*defaults, "loss"] if key in settings)
     return sorted({key for key in keys if not is_same(settings[key], defaults.get(key))})
 
 
 def setting_changes(stored: Recipe, settings: Recipe, model: Model) -> list[str]:
-    """A setting that only one side has counts where the user chose it, and not where hpcml gained or lost it."""
+    """List the changed settings. One that only one side has counts if the user chose it, not if hpcml added it."""
     chosen = {*chosen_among(settings, model.row.defaults), *_chosen_in(stored, model.row.defaults)}
     keys = (stored.keys() & settings.keys() | chosen) - set(_NO_SETTINGS)
     return changes(*({key: _meaning(recipe.get(key)) for key in keys} for recipe in (stored, settings)))
@@ -49,5 +49,5 @@ def _chosen_in(stored: Recipe, defaults: Mapping[str, Any]) -> list[str]:
 
 
 def _meaning(value: Any) -> Any:
-    """A user's function is known by its name and the digest of its file, whatever that file is called."""
+    """Drop the file's name from a reference to a user's function, since the file is compared by its digest."""
     return value.rpartition(":")[2] if own_code.is_reference(value) else value

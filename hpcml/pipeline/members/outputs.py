@@ -39,7 +39,7 @@ def _name(split: str, kind: str) -> str:
 
 
 def _predictions(predict: fitting.Predict, shards: Shards, splits: Arrays) -> Iterator[tuple[str, Arrays]]:
-    """In pieces, which are checked as they pass."""
+    """Yield the predictions chunk by chunk, and refuse any that are not finite or are constant."""
     low = high = np.empty(0)
     for split, rows in splits.items():
         for piece in map(predict, shards.pieces(rows)):
@@ -61,7 +61,7 @@ def _predictions(predict: fitting.Predict, shards: Shards, splits: Arrays) -> It
 def _write(
     path: Path, pieces: Iterator[tuple[str, Arrays]], splits: Arrays, fit_rows: np.ndarray, is_leader: bool
 ) -> None:
-    """Every rank has its part in each piece, also after the leader has found the disk full."""
+    """Write the predictions on the leader. All ranks must compute every chunk, even after the disk has filled."""
     full_disk = None
     if is_leader:
         first = list(islice(pieces, 1))
@@ -100,7 +100,7 @@ def provenance(assignment: fitting.Assignment, fit: fitting.Fit, recipe: Recipe,
     record = {
         "format": FORMAT_VERSION,
         "fingerprint": fingerprint(recipe),
-        "weights_crc32": assignment.files.checksum(assignment.files.weights),  # in case the ledger is lost
+        "weights_crc32": assignment.files.checksum(assignment.files.weights),  # in case checksums.json is lost
         "fold": assignment.fold,
         "resolution": assignment.model.row.resolution,
         "scaling": {"mean": mean.tolist(), "std": std.tolist()},

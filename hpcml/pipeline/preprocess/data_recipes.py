@@ -12,11 +12,11 @@ from hpcml.store.fingerprints import Recipe, as_stored, changes
 from hpcml.store.inputs import InputFiles
 from hpcml.store.versions import FORMAT_VERSION
 
-READER = 2  # raised when some files are read otherwise than before, so that stored shards are compared with them
+READER = 2  # raise it when files are read differently, so that stored shards are checked against them again
 
 
 def recipe_of(experiment: Experiment, inputs: Mapping[str, InputFiles], manifest: Manifest) -> Recipe:
-    """Settings that mean the same as those of the stored `manifest` keep its spelling, and so its fingerprint."""
+    """Return the shards' recipe. Settings equivalent to the stored ones keep their spelling, and so the fingerprint."""
     contents = {f"{name} files' contents": files.contents for name, files in inputs.items()}
     return settings_of(experiment, manifest) | contents | {"format": FORMAT_VERSION, "reader": READER}
 
@@ -28,7 +28,7 @@ def settings_of(experiment: Experiment, manifest: Manifest) -> Recipe:
 
 
 def setting_changes(experiment: Experiment, manifest: Manifest, only_training: bool = False) -> list[str]:
-    """How the settings differ in meaning from those of stored shards. One that hpcml has gained does not count."""
+    """List the settings that differ in meaning from the stored shards'. A new setting at its default does not count."""
     old, new = _by_split(_settings_in(manifest.recipe)), _by_split(as_stored(experiment.data_settings()))
     defaults = experiment.section_defaults()
     # With a lead time, a day outside the season can still give the predictors.
@@ -44,7 +44,7 @@ def setting_changes(experiment: Experiment, manifest: Manifest, only_training: b
 
 
 def file_changes(old: Recipe, new: Recipe) -> list[str]:
-    """Why the same settings may give other values."""
+    """Say why the same settings may now give other values."""
     contents = [{key: value for key, value in recipe.items() if key.endswith("contents")} for recipe in (old, new)]
     return changes(*contents) or ["this version of hpcml reads the files otherwise than the one that made the shards"]
 
@@ -54,7 +54,7 @@ def _settings_in(recipe: Recipe) -> Recipe:
 
 
 def _by_split(settings: Recipe) -> Recipe:
-    """A ladder has both periods of a climate under one key."""
+    """Give each period a key of its own. A ladder stores both periods of a climate under one key."""
     splits = {key: value for key, value in settings.items() if key.startswith("split") and isinstance(value, dict)}
     others = {key: value for key, value in settings.items() if key not in splits}
     return others | {f"{key}.{name}": period for key, split in splits.items() for name, period in split.items()}

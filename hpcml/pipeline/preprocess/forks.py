@@ -1,4 +1,4 @@
-"""One action on many items, in forks of this process. Threads would not do: the NetCDF library takes one at a time."""
+"""Applying a function to many items in forked processes, since the NetCDF library serves one thread at a time."""
 
 import math
 import multiprocessing
@@ -22,11 +22,11 @@ from hpcml.memory import keep_freed_memory
 T = TypeVar("T")
 
 _MOST_ITEMS_A_TURN = 32  # neighbours in time share files and chunks
-_inherited: list[Callable[[Any], Any]] = []  # in a fork, its action
+_inherited: list[Callable[[Any], Any]] = []  # filled only inside a fork, with its action, which cannot be pickled
 
 
 def results(action: Callable[[Any], T], items: Sequence[Any], processes: int) -> Generator[T, None, None]:
-    """In the order of the items. Only they and the results are pickled."""
+    """Yield the action's result for each item, in order. Only the items and the results are pickled."""
     if min(processes, len(items)) < 2 or sys.platform != "linux":
         with formats.keeping_open():
             yield from map(action, items)
@@ -51,8 +51,8 @@ def results(action: Callable[[Any], T], items: Sequence[Any], processes: int) ->
             pool.shutdown()
 
 
-def _start(action: Callable[[Any], Any], own: Connection, lifeline: Connection, scratch: str) -> None:
-    """A fork ends at once when its parent closes the lifeline or dies. The parent removes its temporary files."""
+def _start(action: Callable[[Any], Any], reading_end: Connection, lifeline: Connection, scratch: str) -> None:
+    """Set up a fork, which exits when its parent closes the lifeline or dies. The parent removes its scratch files."""
     lifeline.close()
     _inherited.append(action)
     tempfile.tempdir = scratch
@@ -60,7 +60,7 @@ def _start(action: Callable[[Any], Any], own: Connection, lifeline: Connection, 
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for number in (signal.SIGINT, *stopping.WARNINGS):  # the parent answers these
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with, args=[own], daemon=True).start()
+    threading.Thread(target=_end_with, args=[reading_end], daemon=True).start()
 
 
 def _end_with(line: Connection) -> None:

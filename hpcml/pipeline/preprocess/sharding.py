@@ -24,19 +24,19 @@ from hpcml.store.versions import FORMAT_VERSION
 from hpcml.tasks.common.sources import Sources
 from hpcml.workers.worker import Seat
 
-_VALUES_RESIZED_AT_ONCE = 2**17  # which stay in cache
-_MOST_FINGERPRINTS_KEPT = 100  # of earlier files with the same values, by which jobs that still run know the shards
+_VALUES_RESIZED_AT_ONCE = 2**17  # few enough for the processor's cache
+_MOST_FINGERPRINTS_KEPT = 100  # of earlier inputs with the same values, which running jobs may still look for
 
 
 class Preprocess:
-    """New parts gather in a work folder. The stored ones stay until those are whole, and for good if they are alike."""
+    """Makes shards in a work folder. They replace the stored ones once all are complete, if their values differ."""
 
     name = "preprocess"
 
     def __init__(self, plan: Plan, sources: Sources | None = None) -> None:
         self.plan, self.sources, self.resolutions = plan, sources, plan.experiment.resolutions
         self.claim = plan.folder.claim(self.name)
-        self.reads_all = False  # to find damage that left a file's times as they were
+        self.reads_all = False  # whether to verify all checksums, and not only those of files touched since
 
     def is_settled(self) -> bool:
         return all(map(self._is_current, self.resolutions))
@@ -55,7 +55,7 @@ class Preprocess:
 
     def _make(self, files: ShardFiles, seat: Seat) -> None:
         plan, is_source, on_leader = self.plan, files.resolution == SOURCE_GRID, seat.replicas.on_leader
-        # The name lets a second attempt keep the parts of the first, unless a file was touched in between.
+        # The folder's name lets a second attempt keep the parts of the first, unless an input was touched in between.
         stamps = [inputs.stamps for inputs in plan.inputs.values()] if is_source else repr(plan.manifest.digests)
         staging = plan.folder.shards(f".{files.resolution}-{fingerprint({plan.data_fingerprint: stamps})}")
         if not on_leader(lambda: atomic.read_json(staging / MANIFEST)):
@@ -133,7 +133,7 @@ class Preprocess:
         write_manifest(staging, manifest)
 
     def _check_losses(self, manifest: Manifest, seat: Seat) -> None:
-        """Refuse to lose members or test days unasked. Only the new values show what changed files would cost."""
+        """Refuse to lose members or test days without --force. The new shards show what changed files would cost."""
         plan, stored, members = self.plan, stored_manifest(self.plan.folder), members_of(self.plan)
         stale = [member for member in members if member.stale_changes(manifest) == [OTHER_VALUES]]
         changed = data_recipes.setting_changes(plan.experiment, stored) if stored else []

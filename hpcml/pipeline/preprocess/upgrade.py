@@ -29,7 +29,7 @@ _MOST_DIFFERENCE = 0.02  # of the predictions' range, which is far more than ano
 
 
 def add_digests(plan: Plan) -> None:
-    """They are taken from the stored shards, so this comes before any of those is replaced."""
+    """Add the missing digests. They are computed from the stored shards, so call this before replacing any."""
     source = ShardFiles(plan.folder, SOURCE_GRID)
     if not (manifest := source.manifest) or source.damaged():
         return
@@ -50,7 +50,7 @@ def add_digests(plan: Plan) -> None:
 
 
 def add_digests_of_remade(plan: Plan, manifest: Manifest) -> None:
-    """Where the stored shards are gone, the same files and settings vouch for members whose statistics agree."""
+    """Give digests to members whose shards were deleted, if the files, settings and statistics are unchanged."""
     first_fingerprint = fingerprint({key: value for key, value in plan.data_recipe.items() if key != "reader"})
     earlier = read_results(plan.folder).data
     if earlier.fingerprint != first_fingerprint or _target_of(earlier) == _target_of(manifest):
@@ -58,7 +58,7 @@ def add_digests_of_remade(plan: Plan, manifest: Manifest) -> None:
 
 
 def _check_weights(member: Member, manifest: Manifest) -> None:
-    """Weights get their first checksum only if they still give the predictions that were stored with them."""
+    """Refuse weights without a checksum that no longer give the predictions stored with them."""
     files, model, plan, recipe = member.files, member.model, member.plan, member.stored_recipe()
     is_unchecked = "training" not in recipe and recipe.get("data") == manifest.fingerprint and plan.task.members_predict
     if not is_unchecked or setting_changes(recipe, member.settings, model):
@@ -87,7 +87,7 @@ def _target_of(manifest: Manifest) -> list[Any]:
 
 
 def _vouch_for_members(plan: Plan, data: str, manifest: Manifest) -> None:
-    """For those that were trained on the shards of the fingerprint `data`, whose values the `manifest` describes."""
+    """Give the `manifest`'s digests to the members that were trained on the shards with the fingerprint `data`."""
     folders = {files.path: (files, files.read_recipe()) for files in plan.folder.stored_members()}
     folders |= {member.files.path: (member.files, member.stored_recipe()) for member in members_of(plan)}
     for files, recipe in folders.values():

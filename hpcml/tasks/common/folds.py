@@ -6,15 +6,15 @@ from hpcml.data.shards import blocks
 from hpcml.data.shards.reader import Shards
 from hpcml.tasks.common.task import Outputs
 
-NO_GROUP = -1  # of the test days, and of training days that a model does not predict
+NO_GROUP = -1  # the group of the test days, and of training days that a model does not predict
 
 
 class HeldOut:
-    """The split "validation" is the training period, in which a day is predicted by the members that held it out.
+    """The days of each split. "validation" is the training period, each day predicted by members that held it out.
 
-    `held` has the places of each member's days among those, and `known` whether any member of a model has a day.
-    Failed members can leave a model without a fold, and scores on other days cannot be compared. So `days` are those
-    of the model that has most, `whole` the models that have just these, and `partial` the others.
+    `held` has the indices of each member's validation days, and `known` marks the days that some member of a model
+    predicts. Failed members can leave a model without a fold, and scores on different days cannot be compared. So
+    `days` marks those of the model with the most; `whole` lists the models with just these, and `partial` the rest.
     """
 
     def __init__(self, shards: Shards, outputs: Outputs, references: list[str]) -> None:
@@ -23,13 +23,13 @@ class HeldOut:
         self.blocks = {"validation": shards.blocks("train"), "test": shards.blocks("test")}
         training = self.rows["validation"]
         self.held = {
-            name: {number: np.searchsorted(training, own["fit_rows"]) for number, own in members.items()}
+            name: {number: np.searchsorted(training, output["fit_rows"]) for number, output in members.items()}
             for name, members in outputs.items()
         }
         everyday = np.arange(len(training))
-        self.known = {name: np.isin(everyday, np.concatenate([*own.values()])) for name, own in self.held.items()}
+        self.known = {name: np.isin(everyday, np.concatenate([*days.values()])) for name, days in self.held.items()}
         self.days = max(self.known.values(), key=np.sum, default=np.ones(len(training), dtype=bool))
-        self.whole = [name for name, own in self.known.items() if np.array_equal(own, self.days)]
+        self.whole = [name for name, known in self.known.items() if np.array_equal(known, self.days)]
         self.partial = [name for name in outputs if name not in self.whole]
         self.blended: list[str] = []
 
@@ -48,7 +48,7 @@ class HeldOut:
         return len(set(self.blocks["test"]))
 
     def groups(self, name: str, split: str) -> np.ndarray:
-        """For cross-fitting, each day's fold or, where a model has a single fold, that fold's consecutive fifths."""
+        """Return each day's group for cross-fitting: its fold or, if the model has only one fold, a fifth of that."""
         groups = np.full(len(self.rows[split]), NO_GROUP)
         if split == "validation":
             known = self.known.get(name, self.days)

@@ -33,7 +33,7 @@ members = 5
 
 
 def write(folder: Path, years: range = range(2001, 2011), shape: tuple[int, int] = (9, 11)) -> Path:
-    """Hourly fields and a catalogue in CatRaRE's layout. The same arguments give the same values."""
+    """Write hourly fields, a catalogue like CatRaRE and an experiment file. Equal arguments give equal values."""
     folder.mkdir(parents=True, exist_ok=True)
     events = [_write_summer(folder, year, shape) for year in years]
     pd.concat(events).to_csv(folder / "synthetic_events.csv", index=False, date_format="%Y%m%d%H%M")

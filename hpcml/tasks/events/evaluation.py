@@ -25,7 +25,7 @@ _NEARLY_CONSTANT = 0.01
 
 
 class ProbabilitySummary:
-    """What must be known of some probabilities before they can be scored."""
+    """A first pass over a forecast: its probabilities condensed for each fold, and those given to observed events."""
 
     def __init__(self) -> None:
         self.by_group = [NOTHING] * blocks.FOLDS  # of the training period
@@ -34,15 +34,16 @@ class ProbabilitySummary:
     def add(self, cases: Cases, groups: np.ndarray) -> None:
         self.of_events.append(cases.p[cases.y == 1])
         for group in set(groups[cases.days]) & set(range(blocks.FOLDS)):
-            own = (groups[cases.days] == group)[:, None] & ~np.isnan(cases.y)
-            self.by_group[group] = Condensed.join([self.by_group[group], Condensed.of(cases.p[own], cases.y[own])])
+            chosen = (groups[cases.days] == group)[:, None] & ~np.isnan(cases.y)
+            added = Condensed.of(cases.p[chosen], cases.y[chosen])
+            self.by_group[group] = Condensed.join([self.by_group[group], added])
 
     def without(self, group: int | None = None) -> Condensed:
-        return Condensed.join(own for number, own in enumerate(self.by_group) if number != group)
+        return Condensed.join(condensed for number, condensed in enumerate(self.by_group) if number != group)
 
 
 class Evaluator:
-    """The test period's outcomes go into scores and files, and into nothing that is fitted."""
+    """Fits thresholds and the blend on the training period. The test period's outcomes are used only for scores."""
 
     threshold_metric = "ets"
 
@@ -80,26 +81,26 @@ class Evaluator:
         )
 
     def _calibrate(self) -> dict[str, Any]:
-        """Returns what it has fitted."""
+        """Fit a calibration, if the task has one, and return its coefficients for the results."""
         return {}
 
-    def _survey(self, name: str, split: str) -> dict[str, ProbabilitySummary]:
-        surveys, groups = defaultdict[str, ProbabilitySummary](ProbabilitySummary), self.forecasts.groups(name, split)
+    def _summarise(self, name: str, split: str) -> dict[str, ProbabilitySummary]:
+        summaries, groups = defaultdict[str, ProbabilitySummary](ProbabilitySummary), self.forecasts.groups(name, split)
         for piece in self.forecasts.pieces(name, split):
             for member, cases in piece.items():
-                surveys[member].add(cases, groups)
-        return surveys
+                summaries[member].add(cases, groups)
+        return summaries
 
     def _score_model(self, name: str) -> None:
-        surveys = {split: self._survey(name, split) for split in self.forecasts.rows}
-        training, members = surveys["validation"], list(surveys["test"])
+        summaries = {split: self._summarise(name, split) for split in self.forecasts.rows}
+        training, members = summaries["validation"], list(summaries["test"])
         self.thresholds[name] = self._threshold(training[ENSEMBLE])
-        if self.is_validated:  # one for each group, and last that of the test days
+        if self.is_validated:  # each fold gets a threshold fitted on the others; the last is for the test days
             cross_fitted = [self._threshold(training[ENSEMBLE], group) for group in range(blocks.FOLDS)]
             thresholds = dict.fromkeys(members, np.array([*cross_fitted, self.thresholds[name]]))
-        else:  # one fold is too few days for a member's own threshold; the whole training period is enough
+        else:  # each member has predicted the whole training period, which is enough to fit a threshold for it alone
             thresholds = {member: np.array([self._threshold(training[member])]) for member in members}
-        scorers = {split: self._score(name, split, surveys[split], thresholds) for split in self.splits}
+        scorers = {split: self._score(name, split, summaries[split], thresholds) for split in self.splits}
         for member in members:
             for split in self.splits:
                 scorer = scorers[split][member]
@@ -111,14 +112,14 @@ class Evaluator:
             if member != ENSEMBLE:
                 self._judge(f"{name}/{member}", training[member].without())
 
-    def _threshold(self, survey: ProbabilitySummary, left_out: int | None = None) -> float:
-        return threshold_for(survey.without(left_out), self.threshold_metric)
+    def _threshold(self, summary: ProbabilitySummary, left_out: int | None = None) -> float:
+        return threshold_for(summary.without(left_out), self.threshold_metric)
 
     def _score(
-        self, name: str, split: str, surveys: dict[str, ProbabilitySummary], thresholds: dict[str, np.ndarray]
+        self, name: str, split: str, summaries: dict[str, ProbabilitySummary], thresholds: dict[str, np.ndarray]
     ) -> dict[str, Scorer]:
         groups, sums = self.forecasts.groups(name, split), self._daily_sums(split)
-        scorers = {member: self._scorer(split, np.concatenate(own.of_events)) for member, own in surveys.items()}
+        scorers = {member: self._scorer(split, np.concatenate(s.of_events)) for member, s in summaries.items()}
         for piece in self.forecasts.pieces(name, split):
             for member, (days, p, y) in piece.items():
                 scorers[member].add(days, p, y, thresholds[member][groups[days], None])
@@ -147,7 +148,7 @@ class Evaluator:
     def _file(self, name: str) -> Iterator[xr.Dataset]:
         for piece in self.forecasts.pieces(name, "test"):
             days, p, y = piece.pop(ENSEMBLE)
-            forecast = Forecast(p.ravel(), None, {int(n): Forecast(own.p.ravel()) for n, own in piece.items()})
+            forecast = Forecast(p.ravel(), None, {int(n): Forecast(cases.p.ravel()) for n, cases in piece.items()})
             dates = self.shards.days[self.forecasts.rows["test"][days]]
             yield self._dataset(self.thresholds[name], dates, forecast, y.ravel())
 

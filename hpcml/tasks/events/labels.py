@@ -46,13 +46,13 @@ class ThresholdLabels(TargetSource):
     """A day is an event if any cell or station meets all conditions, and has no record if most are missing."""
 
     def __init__(self, target: EventsTarget, paths: list[Path], day_start: int, calendar: str) -> None:
-        self._thresholds = own = Thresholds(target, paths, day_start, calendar)
-        self.description = f"an event is {own.rule} at any point; the record runs from {own.span}"
+        self._thresholds = thresholds = Thresholds(target, paths, day_start, calendar)
+        self.description = f"an event is {thresholds.rule} at any point; the record runs from {thresholds.span}"
 
     def read(self, days: np.ndarray) -> np.ndarray:
         pieces = [[meets.any(axis=(1, 2)), known.sum(axis=(1, 2))] for known, meets in self._thresholds.pieces(days)]
         is_event, points = np.hstack(pieces)
-        # The reference is the best of these days, which share a split, since networks grow over the decades.
+        # Compare with the best-observed day of the same split, since station networks grow over the decades.
         has_record = (is_event == 1) | (points >= max(1, points.max() / 2))
         return np.where(has_record & np.isin(days, self._thresholds.covered), is_event, np.nan)
 
@@ -79,7 +79,7 @@ class Thresholds:
         )
 
     def pieces(self, days: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """As days x periods x points, where all variables have values, and where they meet the conditions."""
+        """Yield two masks of days x periods x points: where all variables are known, and where all conditions hold."""
         for piece in cut(days, self._days_a_read):
             # In single precision, a stored 20.1 equals a limit of 20.1.
             values = {
@@ -91,13 +91,13 @@ class Thresholds:
             yield known, known & np.all([c.holds(values[c.name], np.float32(limit)) for c, limit in limits], axis=0)
 
     def _limit(self, condition: Condition) -> float:
-        """The condition's number in the variable's units."""
-        own = self._variables[condition.name].units
-        given = condition.units or own
-        if own == units.RAIN_UNITS:
-            conversion = units.rain_factor(given, f"target.where: '{condition.name}'")[0], 0.0
-        elif not (conversion := units.conversion(given, own)):  # type: ignore[assignment]
-            raise InputError(f"target.where: '{condition.name}' is in '{own}', which '{given}' cannot be converted to.")
+        """Convert the condition's number to the variable's units."""
+        name, stored = condition.name, self._variables[condition.name].units
+        given = condition.units or stored
+        if stored == units.RAIN_UNITS:
+            conversion = units.rain_factor(given, f"target.where: '{name}'")[0], 0.0
+        elif not (conversion := units.conversion(given, stored)):  # type: ignore[assignment]
+            raise InputError(f"target.where: '{name}' is in '{stored}', which '{given}' cannot be converted to.")
         return float(condition.value) * conversion[0] + conversion[1]
 
 
@@ -107,7 +107,7 @@ def open_catalogue(path: Path, target: EventsTarget, split: Split | None) -> Cat
 
 
 def coverage_of(catalogue: Catalogue, target: EventsTarget, calendar: str) -> periods.Period:
-    """By default, the calendar years that the catalogue touches."""
+    """Return the period that the catalogue covers: `target.coverage`, or else the calendar years that it touches."""
     if calendar != "standard":
         raise InputError(f"the predictors have a {calendar} calendar, whose days are not a catalogue's.")
     if target.coverage:

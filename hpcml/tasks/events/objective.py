@@ -1,4 +1,4 @@
-"""What the networks minimise."""
+"""The loss of the networks that predict events."""
 
 import math
 
@@ -23,7 +23,7 @@ def cross_entropy(model: Model, schema: Schema, seed: int) -> Objective:
 
 
 class CrossEntropy(Objective):
-    """On two logits. Training adds what oversampling does to the log-odds, so the network's stay the true ones."""
+    """Cross-entropy of two logits. Training shifts the log-odds for oversampling, so that predictions are unbiased."""
 
     decouples_decay = False  # as in Caffe
     shift = 0.0
@@ -33,7 +33,7 @@ class CrossEntropy(Objective):
         chosen = balanced_rows(self.settings, y, self.seed)
         prior = _log_odds(float(y.mean()))
         self.shift = _log_odds(float(y[chosen].mean())) - prior
-        # Adam moves a bias by one rate a step, too slowly to get there by itself.
+        # Start at the base rate. Adam moves a bias by only about one learning rate a step.
         if isinstance(self.network, adapters.Classifier):
             self.network.prior.fill_(prior)
         else:

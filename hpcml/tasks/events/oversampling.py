@@ -7,7 +7,7 @@ import numpy as np
 
 
 def balanced_rows(settings: Mapping[str, Any], y: np.ndarray, seed: int) -> np.ndarray:
-    """Rising indices into `y` to train on: each once, unless the model oversamples."""
+    """Return sorted indices into `y` to train on. Each occurs once, unless the model oversamples."""
     rows = np.arange(len(y))
     if not settings["oversample"]:
         return rows

@@ -40,7 +40,7 @@ def fit(model: Model, shards: Shards, rows: np.ndarray, blocks: np.ndarray, seed
 
     shift = 0.0
     if model.settings["oversample"]:
-        # Measured, since repeats inflate a forest's odds far less than they do a regression's.
+        # Measure the bias, since oversampling inflates a forest's odds far less than a regression's.
         inflated = cross_fit(inner_folds(blocks, _INNER_FOLDS), held_out)
         shift = minimize_scalar(lambda s: (_deflate(inflated, s).mean() - y.mean()) ** 2, bounds=(-10, 10)).x
     return arrays | fit_on(np.ones(len(y), dtype=bool)) | {"log_odds_shift": np.array([shift])}

@@ -1,4 +1,4 @@
-"""From coarse rain to fine rain, one generative model a step. After Yan et al. (2026)."""
+"""Downscaling rain in steps from coarse to fine, with one generative model for each step. After Yan et al. (2026)."""
 
 from __future__ import annotations
 

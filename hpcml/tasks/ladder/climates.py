@@ -1,4 +1,4 @@
-"""The test of climate invariance: each climate's models on the held-out input of the last climate."""
+"""The test of climate invariance: the models trained in each climate, applied to the last climate's test period."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,19 +18,22 @@ BREAKS, HOLDS = "breaks", "no break found"
 
 
 def compare(
-    own: Verification, teams: Mapping[str, Team], draws: Mapping[str, int]
+    native: Verification, teams: Mapping[str, Team], draws: Mapping[str, int]
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
-    """From the last climate's own trial: a verdict for each model, other climate and way; and their eigenspectra."""
-    shards, (*others, held_out), km = own.shards, teams, own.shards.manifest.rungs
-    trials = {name: Verification(shards, held_out, own.rows, True).run(teams[name], draws) for name in others}
+    """Return a verdict for each model, other climate and pair of rungs, and a table of the eigenspectra.
+
+    `native` has verified the last climate's models on that climate's test period.
+    """
+    shards, (*others, held_out), km = native.shards, teams, native.shards.manifest.rungs
+    transferred = {name: Verification(shards, held_out, native.rows, True).run(teams[name], draws) for name in others}
     training = {name: _training_sums(shards, name) for name in teams}
-    days, verdicts, spectra = int(own.groups.max()) + 1, [], []
+    days, verdicts, spectra = int(native.groups.max()) + 1, [], []
     for model, members in teams[held_out].items():
-        for way in own.ways:
+        for way in native.ways:
             place = {"model": model, "start": km[way.start], "end": km[way.end]}
-            true_variance = own.truth[way].by_day.variance(np.ones(days))
-            for climate, trial in trials.items():
-                sides = [[one.of_member(way, model, k).by_day for k in members] for one in (trial, own)]
+            true_variance = native.truth[way].by_day.variance(np.ones(days))
+            for climate, verification in transferred.items():
+                sides = [[side.of_member(way, model, k).by_day for k in members] for side in (verification, native)]
                 learned = [(training[name][way.end], training[name][way.start]) for name in (climate, held_out)]
                 found = invariance.compare(sides[0], sides[1], learned)
                 shares = [DaySums.pooled(side).variance(np.ones(days)) / true_variance for side in sides]
@@ -42,18 +45,18 @@ def compare(
                     | {key: float(value) if np.isfinite(value) else None for key, value in numbers.items()}
                 )
             if way == Way(len(km) - 2, len(km) - 1):
-                fields: dict[str, FieldSums] = {tables.TRUTH: own.truth[way]}
-                for name, trial in (trials | {held_out: own}).items():
-                    fields[f"trained in {name}"] = trial.models[way][model, ENSEMBLE]
+                fields: dict[str, FieldSums] = {tables.TRUTH: native.truth[way]}
+                for name, verification in (transferred | {held_out: native}).items():
+                    fields[f"trained in {name}"] = verification.models[way][model, ENSEMBLE]
                 spectra += [tables.eigen(sums, True).assign(source=name, **place) for name, sums in fields.items()]
     return verdicts, pd.concat(spectra) if spectra else pd.DataFrame(columns=["model"])
 
 
 def notes(verdicts: list[dict[str, Any]]) -> list[str]:
     lines: dict[str, list[str]] = {}
-    for own in verdicts:
-        who = f"Climate invariance of {own['model']}, {own['climate']} against {own['against']}: {own['verdict']}"
-        lines.setdefault(who, []).append(f"{own['start']:g} to {own['end']:g} km")
+    for entry in verdicts:
+        who = "Climate invariance of {model}, {climate} against {against}: {verdict}".format_map(entry)
+        lines.setdefault(who, []).append(f"{entry['start']:g} to {entry['end']:g} km")
     return [f"{who} ({', '.join(ways)})." for who, ways in lines.items()]
 
 
@@ -68,11 +71,11 @@ def _verdict(found: invariance.Comparison, days: int, training_days: int, member
 
 
 def _training_sums(shards: RungShards, climate: str) -> list[DaySums]:
-    """Of each rung."""
-    trial = Verification(shards, climate, shards.rows_of(climate, "train"))
-    shapes = [trial.steps[0].shape, *(step.fine_shape for step in trial.steps)]
-    sums = [FieldSums(trial.groups, (np.zeros(rows), np.zeros(columns))) for rows, columns in shapes]
-    for samples in trial.pieces(np.arange(len(trial.rows)), 1):
-        for rung, own in enumerate(sums):
-            own.add(samples, shards.rung(rung, trial.rows[samples])[:, None])
-    return [own.by_day for own in sums]
+    """Return the sums of the true rain over a climate's training period, for each rung."""
+    verification = Verification(shards, climate, shards.rows_of(climate, "train"))
+    shapes = [verification.steps[0].shape, *(step.fine_shape for step in verification.steps)]
+    sums = [FieldSums(verification.groups, (np.zeros(rows), np.zeros(columns))) for rows, columns in shapes]
+    for samples in verification.pieces(np.arange(len(verification.rows)), 1):
+        for rung, of_rung in enumerate(sums):
+            of_rung.add(samples, shards.rung(rung, verification.rows[samples])[:, None])
+    return [of_rung.by_day for of_rung in sums]

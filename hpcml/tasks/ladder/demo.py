@@ -39,7 +39,7 @@ lr = 0.004
 
 
 def synthetic_rain(random: np.random.Generator, days: int, cells: int, clumping: float) -> np.ndarray:
-    """`HOURS` fields for each day, of `cells` x `cells` at 3 km."""
+    """Return `HOURS` rain fields for each day, each of `cells` x `cells` at 3 km."""
 
     def noise(size: int, width: float) -> np.ndarray:
         values = gaussian_filter(random.standard_normal((days * HOURS, size, size)), (0, width, width), mode="wrap")
@@ -52,7 +52,7 @@ def synthetic_rain(random: np.random.Generator, days: int, cells: int, clumping:
 
 
 def write(folder: Path, cells: int = 48) -> Path:
-    """The same arguments give the same values."""
+    """Write the two climates' rain and an experiment file. The same arguments give the same values."""
     folder.mkdir(parents=True, exist_ok=True)
     random, axis = np.random.default_rng(0), 3 * np.arange(cells) + 1.5
     for (name, clumping), year in zip(CLUMPING.items(), (2001, 2051), strict=True):
@@ -61,7 +61,7 @@ def write(folder: Path, cells: int = 48) -> Path:
         about = {"units": "mm h-1", "standard_name": "lwe_precipitation_rate"}
         xr.Dataset(
             {"pr": (("time", "y", "x"), synthetic_rain(random, len(days), cells, clumping), about)},
-            {"time": times} | {own: (own, axis, {"units": "km", "axis": own.upper()}) for own in "yx"},
+            {"time": times} | {letter: (letter, axis, {"units": "km", "axis": letter.upper()}) for letter in "yx"},
             {"title": f"Synthetic rain, {name} climate"},
         ).to_netcdf(folder / f"synthetic_{name}.nc")
     experiment = folder / "demo.toml"

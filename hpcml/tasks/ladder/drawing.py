@@ -1,4 +1,4 @@
-"""Drawing fine rain with trained members: one step or a chain, on scenes of any size."""
+"""Drawing fine rain with trained members, over one step or several in a row, on domains of any size."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 TILE = 128  # coarse cells along a side, without the margin
 
-_FINE_CELLS_AT_ONCE = 2**16  # on a CPU, few enough for its cache
+_FINE_CELLS_AT_ONCE = 2**16  # few enough for a CPU's cache
 
 Draw = Callable[[LadderStep, np.ndarray, Sequence[np.random.Generator]], np.ndarray]
 
@@ -44,9 +44,9 @@ class LadderMember:
     def climb(
         self, start: int, steps: Sequence[LadderStep], coarse: np.ndarray, keys: np.ndarray, draws: int
     ) -> Iterator[np.ndarray]:
-        """Samples x draws x rows x columns after each of the `steps` from rung `start`; one draw if it cannot sample.
+        """Yield samples x draws x rows x columns after each of the `steps` from rung `start`.
 
-        A draw follows from the member, the rung, its number and its sample's key, and from nothing else.
+        A model that cannot sample gives one draw. The noise depends only on the member, rung, draw and sample's key.
         """
         draws = draws if self.samples else 1
         fields = coarse.repeat(draws, axis=0)
@@ -58,7 +58,7 @@ class LadderMember:
 
 
 def draws_each(wanted: int, members: int) -> int:
-    """The members share the draws, and each needs two for a fair CRPS."""
+    """Return each member's share of the `wanted` draws. It is at least two, which the fair CRPS needs."""
     return max(2, math.ceil(wanted / members))
 
 
@@ -79,7 +79,7 @@ def in_tiles(
     randoms: Sequence[np.random.Generator] | None,
     side: int = TILE,
 ) -> np.ndarray:
-    """Each tile has a margin as wide as the generator sees, and its piece of the scene's noise, so none shows."""
+    """Apply the generator tile by tile. Tiles overlap by its reach and share one noise field, so no seams show."""
     import torch
 
     from hpcml.models.ladder import Grids, noise_shapes
@@ -107,7 +107,7 @@ def in_tiles(
 
 
 def _tiles(step: LadderStep, axis: int, side: int, margin: int) -> Iterator[tuple[slice, slice, slice]]:
-    """Along an axis: the coarse cells that a tile sees, the fine ones in these, and the fine ones that it keeps."""
+    """Yield for each tile along an axis: the coarse cells that it reads, the fine cells in those, and those kept."""
     for seen, kept in tiles(step.shape[axis], side, margin):
         fine_seen, fine_kept = (np.searchsorted(step.parents[axis], [span.start, span.stop]) for span in (seen, kept))
         if np.ptp(fine_kept):

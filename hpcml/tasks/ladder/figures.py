@@ -16,9 +16,9 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
         lines = {
             _title(str(panel), stored): {
                 str(source): rain.Curve(*(line[name].to_numpy() for name in ("x", "y", "band") if name in line))
-                for source, line in own.groupby("source", sort=False)
+                for source, line in of_panel.groupby("source", sort=False)
             }
-            for panel, own in table.groupby(by, sort=False)
+            for panel, of_panel in table.groupby(by, sort=False)
         }
         return Picture(title, caption, rain.curves(lines, *axes), table)
 
@@ -27,19 +27,16 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
         caption = f"Single draws of the last step, all from the last climate's held-out input. {_BAND}"
         pictures.append(chart(stored.table("climates"), "Eigenspectra by climate", caption, *_EIGEN_AXES, by="model"))
     spectra, fractions = stored.table("spectra"), stored.table("fractions")
-    extremes = stored.table("quantiles").assign(quantile=lambda own: own.x, x=lambda own: 1 / (1 - own.x))
+    extremes = stored.table("quantiles").assign(quantile=lambda rows: rows.x, x=lambda rows: 1 / (1 - rows.x))
     single = "Of single draws in the test period."
     pictures += [
         chart(spectra, "Power spectra", single, "Wavelength, km", "Power, (mm/h)²", "xy"),
         chart(stored.table("eigenspectra"), "Eigenspectra", f"{single} {_BAND}", *_EIGEN_AXES),
         chart(extremes, "Extremes", single, "Reached by one cell in so many", "Rain, mm/h", "x"),
-        *(
-            chart(
-                fractions[fractions.threshold == own], f"Fractions skill at {own:g} mm/h", single, "Window, km", "FSS"
-            )
-            for own in THRESHOLDS
-        ),
     ]
+    for limit in THRESHOLDS:
+        title = f"Fractions skill at {limit:g} mm/h"
+        pictures.append(chart(fractions[fractions.threshold == limit], title, single, "Window, km", "FSS"))
     if any(stored.model(name).row.samples for name in stored.results.members):
         caption = f"Flat is right, and a U means too little spread. Rain under {DRY:g} mm/h counts as none."
         pictures.append(chart(stored.table("ranks"), "Rank histograms", caption, "Draws below the truth", "Share"))
@@ -57,9 +54,9 @@ def _example(table: pd.DataFrame) -> Picture:
     rows = {
         str(source): {
             f"{km:g} km": field.pivot(index="row", columns="column", values="value").to_numpy()
-            for km, field in own.groupby("km", sort=False)
+            for km, field in of_source.groupby("km", sort=False)
         }
-        for source, own in table.groupby("source", sort=False)
+        for source, of_source in table.groupby("source", sort=False)
     }
     caption = f"A wet test sample of {table.date.iloc[0]}. Each model climbs from the coarsest rung, in one draw."
     return Picture("The rungs side by side", caption, rain.side_by_side(rows, "Rain, mm/h"), table)

@@ -1,4 +1,4 @@
-"""What a ladder's generators minimise. Errors count in units of the mean rain, and gaps count for nothing."""
+"""The losses of a ladder's generators. Errors are divided by the mean rain, and missing values are left out."""
 
 import copy
 
@@ -23,7 +23,7 @@ _AVERAGED_SHARE = 0.05  # of the steps, after which a step's weight in the avera
 
 
 def generator_for(model: Model, step: LadderStep, mean_rain: float) -> Generator:
-    """A plain network takes the place of the blocks of the usual generator."""
+    """Build the model's generator. A plain image-to-image network replaces the blocks of the built-in one."""
     build, width = model.builder(), model.settings["width"]
     if model.row.is_plain:
         body = adapters.for_maps(build, width, width, *step.shape)
@@ -32,7 +32,7 @@ def generator_for(model: Model, step: LadderStep, mean_rain: float) -> Generator
 
 
 class LadderObjective(Objective):
-    """What predicts is a running average of the generator's weights."""
+    """Trains a generator, and keeps a running average of its weights, which makes the predictions."""
 
     network: nn.ModuleDict
 
@@ -91,7 +91,7 @@ class Crps(LadderObjective, generative.Sampling):
 
 
 class Gan(Crps, generative.Adversarial):
-    """The critic compares each draw with the real field of its own input, so ranks need not share a batch's mean."""
+    """The critic compares each draw with the true field of the same sample, so ranks need no mean over the batch."""
 
     def __init__(self, model: Model, schema: StepSchema, seed: int) -> None:
         super().__init__(model, schema, seed)

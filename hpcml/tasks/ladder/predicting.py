@@ -28,7 +28,7 @@ _VALUES_AT_ONCE = 2**23
 def predict(
     stored: StoredRun, paths: list[Path], model: str, options: PredictOptions, notes: list[str]
 ) -> Iterator[xr.Dataset]:
-    """From the rung that the files' spacing matches down to `options.km`, by default the finest."""
+    """Downscale the files from the rung that matches their spacing to `options.km`, by default the finest rung."""
     if stated := [*options.reading.model_dump(), *["adjustment"] * (options.adjust != "none")]:
         raise InputError(f"a ladder takes its rain as it is, and has no {stated[0]}.")
     renamed, climate, km, draws = options.renamed, options.climate, options.km, options.draws
@@ -43,10 +43,10 @@ def predict(
     accumulated = manifest.recipe.get("target.accumulated") if names == variables else None
     rain = Rain(paths, [renamed.get(name, name) for name in names] if names == variables else names, accumulated)
 
-    start = _rung_of(rain.frame, manifest, paths[0])
+    start = _rung_of(rain.grid, manifest, paths[0])
     if (km := rungs[-1] if km is None else km) not in rungs[start + 1 :]:
         raise InputError(f"{paths[0]} is at {rungs[start]:g} km, so it can go to {_listed(rungs[start + 1 :])} km.")
-    steps = _steps(rain.frame, manifest, climate, start, rungs.index(km))
+    steps = _steps(rain.grid, manifest, climate, start, rungs.index(km))
     members = stored.results.members
     models = {name: stored.model(name) for name in (members if model == "blend" else [model])}
     team = {
@@ -73,36 +73,36 @@ def predict(
         raise InputError(f"one time would have {values:,} values, over {files.MOST_VALUES:,}. Ask for fewer draws.")
     notes.append(f"From {rungs[start]:g} to {km:g} km" + (f", as trained in {climate}." if climate else "."))
 
-    frame, time = rain.frame.at(reduce(LadderStep.then, steps).positions), files.time_axis(rain.seconds, rain.calendar)
+    grid, time = rain.grid.at(reduce(LadderStep.then, steps).positions), files.time_axis(rain.seconds, rain.calendar)
     keys = np.column_stack([rain.seconds, rain.twin])
     for samples in cut(np.arange(len(keys)), _VALUES_AT_ONCE // values):
         found = files.forecast(team, each, start, steps, rain.read(samples), keys[samples])
         found = found if found.draws is None else replace(found, draws=found.draws[:, :draws])
-        yield files.as_dataset(manifest.name, frame, time[samples], found)
+        yield files.as_dataset(manifest.name, grid, time[samples], found)
 
 
-def _rung_of(frame: RungGrid, manifest: Manifest, path: Path) -> int:
+def _rung_of(grid: RungGrid, manifest: Manifest, path: Path) -> int:
     rungs = manifest.rungs
-    if frame.km:
-        factors = np.exp(np.abs(np.log(np.divide(rungs, frame.km))))
+    if grid.km:
+        factors = np.exp(np.abs(np.log(np.divide(rungs, grid.km))))
         if factors.min() < SPACING_TOLERANCE and factors.argmin() < len(rungs) - 1:
             return int(factors.argmin())
-        raise InputError(f"{path} has rows {frame.km:.3g} km apart, and the run starts from {_listed(rungs[:-1])} km.")
+        raise InputError(f"{path} has rows {grid.km:.3g} km apart, and the run starts from {_listed(rungs[:-1])} km.")
     for climate in manifest.climates.values():
-        if frame.outline in climate.outlines[:-1]:
-            return climate.outlines.index(frame.outline)
+        if grid.outline in climate.outlines[:-1]:
+            return climate.outlines.index(grid.outline)
     raise InputError(f"{path} has no spacing: give it latitudes and longitudes, or axes with the units km or m.")
 
 
-def _steps(frame: RungGrid, manifest: Manifest, climate: str, start: int, end: int) -> list[LadderStep]:
-    """On a domain of the training, they lead to its own finer grids."""
+def _steps(grid: RungGrid, manifest: Manifest, climate: str, start: int, end: int) -> list[LadderStep]:
+    """Return the steps between two rungs. On a domain that was trained on, they lead to that domain's finer grids."""
     for name in [climate, *manifest.climates]:
-        if is_same_domain(frame.outline, manifest.climates[name].outlines[start]):
+        if is_same_domain(grid.outline, manifest.climates[name].outlines[start]):
             return steps_of(manifest, name)[start:end]
     steps: list[LadderStep] = []
     for trained in steps_of(manifest, climate)[start:end]:
         steps.append(
-            LadderStep.regular(steps[-1].fine_shape if steps else frame.shape, trained.ratio, trained.conserves)
+            LadderStep.regular(steps[-1].fine_shape if steps else grid.shape, trained.ratio, trained.conserves)
         )
     return steps
 

@@ -21,7 +21,7 @@ Team = Mapping[str, Mapping[int, LadderMember]]  # by model and member
 
 
 class Way(NamedTuple):
-    """From one rung to another: a step, or a chain from the coarsest."""
+    """A pair of rungs: a single step, or a chain of steps from the coarsest rung."""
 
     start: int
     end: int
@@ -32,7 +32,7 @@ def ways_of(rungs: int) -> list[Way]:
 
 
 class Verification:
-    """Some `rows` of one climate. `models` has sums by way, then by model and member."""
+    """Sums for scoring some `rows` of one climate. `models` holds them by pair of rungs, then by model and member."""
 
     def __init__(self, shards: RungShards, climate: str, rows: np.ndarray, in_detail: bool = False) -> None:
         self.shards, self.rows, self.in_detail, self.groups = shards, rows, in_detail, shards.groups(rows)
@@ -42,28 +42,28 @@ class Verification:
         self.models: dict[Way, dict[tuple[str, int | str], ModelSums]] = {way: {} for way in self.ways}
 
     def run(self, team: Team, draws: Mapping[str, int], samples: np.ndarray | None = None) -> "Verification":
-        """`draws` is for each member of a model. By default on all samples."""
+        """Add the team's draws for the `samples`, by default all. `draws` gives each model's number per member."""
         most = max([1, *(draws[name] * len(members) for name, members in team.items())])
-        for own in self.pieces(np.arange(len(self.rows)) if samples is None else samples, most):
-            rungs = [self.shards.rung(rung, self.rows[own]) for rung in range(len(self.steps) + 1)]
+        for piece in self.pieces(np.arange(len(self.rows)) if samples is None else samples, most):
+            rungs = [self.shards.rung(rung, self.rows[piece]) for rung in range(len(self.steps) + 1)]
             means: dict[Way, list[np.ndarray]] = {way: [] for way in self.ways}
             for name, members in team.items():
-                drawn = {k: self._draw(one, rungs, own, draws[name]) for k, one in members.items()}
+                drawn = {k: self._draw(member, rungs, piece, draws[name]) for k, member in members.items()}
                 for way in self.ways:
                     for number, fields in drawn.items() if len(drawn) > 1 or samples is not None else ():
-                        self._sums(way, name, number).add_against(own, fields[way], rungs[way.end])
+                        self._sums(way, name, number).add_against(piece, fields[way], rungs[way.end])
                     pooled = ensemble_of([fields[way] for fields in drawn.values()])
-                    self._sums(way, name).add_against(own, pooled, rungs[way.end])
+                    self._sums(way, name).add_against(piece, pooled, rungs[way.end])
                     means[way].append(pooled.mean(axis=1, keepdims=True))
             for way, step in self.ways.items():
-                self.truth[way].add(own, rungs[way.end][:, None])
-                self._sums(way, REFERENCE).add_against(own, step.bilinear(rungs[way.start])[:, None], rungs[way.end])
+                self.truth[way].add(piece, rungs[way.end][:, None])
+                self._sums(way, REFERENCE).add_against(piece, step.bilinear(rungs[way.start])[:, None], rungs[way.end])
                 if len(team) > 1:
-                    self._sums(way, "blend").add_against(own, np.mean(means[way], axis=0), rungs[way.end])
+                    self._sums(way, "blend").add_against(piece, np.mean(means[way], axis=0), rungs[way.end])
         return self
 
     def of_member(self, way: Way, name: str, number: int) -> ModelSums:
-        """A lone member is its ensemble."""
+        """Return a member's sums. A model with a single member has only those of its ensemble."""
         return self.models[way].get((name, number)) or self.models[way][name, ENSEMBLE]
 
     def pieces(self, samples: np.ndarray, copies: int) -> list[np.ndarray]:
@@ -87,6 +87,6 @@ class Verification:
 
 
 def ensemble_of(members: list[np.ndarray]) -> np.ndarray:
-    """All the members' draws or, where they do not sample, their mean."""
+    """Pool the members' draws or, if they do not sample, take their mean."""
     pooled = np.concatenate(members, axis=1)
     return pooled if members[0].shape[1] > 1 else pooled.mean(axis=1, keepdims=True)

@@ -42,7 +42,7 @@ steps = 200
 
 
 def write(folder: Path, years: range = range(2001, 2008), shape: tuple[int, int] = (6, 8)) -> Path:
-    """Also writes the true probabilities, as synthetic_truth.nc. The same arguments give the same values."""
+    """Write the data, an experiment file and the true probabilities. Equal arguments give equal values."""
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(0)
     times = pd.date_range(f"{years[0]}-01-01", f"{years[-1]}-12-31 12:00", freq="12h")

@@ -1,4 +1,4 @@
-"""As for events, with each label of each cell as a case, and with calibrated probabilities."""
+"""Scoring storms like events, but with a case for each cell and label, and with calibrated probabilities."""
 
 from functools import partial
 from typing import Any
@@ -19,16 +19,16 @@ class StormEvaluator(Evaluator):
 
     def _calibrate(self) -> dict[str, Any]:
         lines = {name: self._calibration(name) for name in self.forecasts.outputs}
-        self.forecasts.calibrations = {name: partial(_calibrated, own) for name, own in lines.items()}
-        return {"calibration": {name: own[-1].tolist() for name, own in lines.items()}}
+        self.forecasts.calibrations = {name: partial(_calibrated, coefficients) for name, coefficients in lines.items()}
+        return {"calibration": {name: coefficients[-1].tolist() for name, coefficients in lines.items()}}
 
     def _calibration(self, name: str) -> np.ndarray:
-        """One for all members of a model: for each group that which the others give, and last that from all."""
-        survey, groups = ProbabilitySummary(), self.forecasts.groups(name, "validation")
+        """Fit one calibration for all members of a model: a row for each fold, fitted without it, then one from all."""
+        summary, groups = ProbabilitySummary(), self.forecasts.groups(name, "validation")
         for piece in self.forecasts.pieces(name, "validation"):
             for member in [member for member in piece if member != ENSEMBLE]:
-                survey.add(piece[member], groups)
-        return np.array([storms.fit_calibration(survey.without(group)) for group in [*range(blocks.FOLDS), None]])
+                summary.add(piece[member], groups)
+        return np.array([storms.fit_calibration(summary.without(group)) for group in [*range(blocks.FOLDS), None]])
 
     def _scorer(self, split: str, of_events: np.ndarray) -> storms.Scorer:
         months = self.shards.months[self.forecasts.rows[split]] % 100

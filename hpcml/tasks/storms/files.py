@@ -20,7 +20,7 @@ def on_grid(schema: Schema, values: np.ndarray) -> np.ndarray:
 
 
 def as_dataset(schema: Schema, threshold: float, days: np.ndarray, calendar: str, forecast: Forecast) -> xr.Dataset:
-    """A label of a whole day has that day's date, and a shorter one the UTC time at which it begins."""
+    """Build the dataset. A daily label has its day's date, and a shorter one the UTC time at which it begins."""
     manifest, labels = schema.manifest, schema.manifest.target_shape[0]
     times = days if labels == 1 else np.add.outer(days, np.arange(labels) / labels + manifest.day_start / 24).ravel()
     dataset = coordinates.of_axes(Grid.from_axes(manifest.lat, manifest.lon)).dataset

@@ -1,4 +1,4 @@
-"""Cutting each label's history out of a sample, which holds whole days."""
+"""Cutting the predictors' time steps that precede each label out of a sample, which holds whole days."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ from hpcml.data.shards.schema import Schema
 
 
 def histories(x: Any, schema: Schema) -> list[Any]:
-    """From an array or tensor as the shards give it: for each label of a day, samples x steps x channels x grid."""
+    """Return, for each label of a day, its history as samples x steps x channels x grid. `x` may be a tensor."""
     rows, columns = schema.manifest.shape[-2:]
     steps = x.reshape(*x.shape[:2], -1, rows, columns).swapaxes(1, 2)
     labels, length = schema.manifest.target_shape[0], schema.manifest.history
@@ -16,5 +16,5 @@ def histories(x: Any, schema: Schema) -> list[Any]:
 
 
 def log_weight(storms: float, labels: float, balance: float) -> float:
-    """Of a storm against a calm case. At a `balance` of 1, both classes weigh the same in all."""
+    """Return the log of a storm's weight against a calm case. At a `balance` of 1, both classes weigh the same."""
     return balance * math.log(max(1, (labels - storms) / storms))

@@ -41,7 +41,7 @@ class _Labels(TargetSource):
         return Extras(constants)
 
     def _cells_of(self, places: Grid) -> np.ndarray:
-        """The number of each place's cell; -1 outside the grid."""
+        """Return the number of the cell that holds each place, or -1 outside the grid."""
         at = np.floor(regrid.positions(self.grid, places).reshape(-1, 2) + 0.5)
         is_inside = ((at >= 0) & (at < self.grid.shape)).all(axis=1)
         return np.where(is_inside, at @ [self.grid.shape[1], 1], -1).astype(int)
@@ -78,9 +78,9 @@ class Reports(_Labels):
     def read(self, days: np.ndarray) -> np.ndarray:
         labels = np.zeros((len(days), self.shape[0], self.grid.lat.size))
         day, slot = np.divmod(self._slots, self.shape[0])
-        for value, own in ((np.nan, np.isnan(self._meets)), (1, self._meets == 1)):
-            own = own & np.isin(day, days)
-            labels[np.searchsorted(days, day[own]), slot[own], self._cells[own]] = value
+        for value, chosen in ((np.nan, np.isnan(self._meets)), (1, self._meets == 1)):
+            chosen = chosen & np.isin(day, days)
+            labels[np.searchsorted(days, day[chosen]), slot[chosen], self._cells[chosen]] = value
         labels[~np.isin(days, self._covered)] = np.nan
         return np.where(self._is_labelled, labels.reshape(-1, *self.shape), np.nan)
 

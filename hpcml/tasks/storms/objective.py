@@ -1,4 +1,4 @@
-"""What the networks minimise."""
+"""The losses of the networks that predict storms."""
 
 import math
 from typing import Any
@@ -21,7 +21,7 @@ _SKEWED_WITHIN = 1.5  # standard deviations between the least value and the mean
 
 
 class Forecaster(nn.Module):
-    """Takes the square root of variables that pile up at their least value, as CAPE and rain do."""
+    """A storm network. It takes the square root of predictors that pile up at their minimum, as CAPE and rain do."""
 
     least: Tensor
     is_skewed: Tensor
@@ -49,7 +49,7 @@ class Forecaster(nn.Module):
 
 
 class WeightedCrossEntropy(Objective):
-    """Training adds to the log-odds what the storms' weight does to them, so the network's own stay the true ones."""
+    """Gives storms more weight. Training shifts the log-odds for that weight, so that predictions are unbiased."""
 
     network: Forecaster
     shift = 0.0

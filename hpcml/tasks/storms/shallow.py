@@ -16,7 +16,7 @@ _INNER_FOLDS = 4
 
 
 def fit(model: Model, shards: Shards, rows: np.ndarray, blocks: np.ndarray, seed: int) -> Arrays:
-    """A class with too many cases is thinned at random, and weighs as much as before."""
+    """Fit the trees. A class with too many cases is thinned at random, and the rest are weighted up to match."""
     tally, random = shards.tally(rows), np.random.default_rng(seed)
     storms, labels = float(tally.total.sum()), float(tally.count.sum())
     shares = np.minimum(1, MOST_CASES_A_CLASS / np.array([labels - storms, storms]))

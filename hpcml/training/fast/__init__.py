@@ -1,4 +1,4 @@
-"""Faster stand-ins for parts of torch. They rely on its internals, which no code outside this package touches.
+"""Faster replacements for parts of torch. They rely on its internals, which no code outside this package touches.
 
 HPCML_STOCK_TORCH=1 turns all of them off.
 """
@@ -16,7 +16,7 @@ SWITCH = "HPCML_STOCK_TORCH"
 
 
 class _Adam(torch.optim.Adam):
-    """Adam without the decorators that prepare it for `torch.compile`, which take over a second to load that."""
+    """Adam without the decorators for `torch.compile`, whose import takes over a second."""
 
     add_param_group = unwrap(torch.optim.Adam.add_param_group)
     zero_grad = unwrap(torch.optim.Adam.zero_grad)
@@ -30,7 +30,7 @@ def adam_class() -> type[torch.optim.Adam]:
 
 
 def layers_for(device: torch.device, precision: str) -> ModuleType | None:
-    """The module with the faster layers, unless they are turned off or cannot work on this torch and processor."""
+    """Return the module of faster layers, or None if they are turned off or cannot work on this torch and processor."""
     is_suited = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     probe = nn.Conv2d(1, 1, 1, device="meta")
     has_hooks = hasattr(probe, "_conv_forward") and hasattr(probe, "_reversed_padding_repeated_twice")

@@ -14,20 +14,20 @@ from hpcml.training.fast import winograd
 def substitute(network: nn.Module) -> None:
     for layer in built_in(network):
         if type(layer) is nn.Conv2d and layer.kernel_size == layer.stride == (1, 1):
-            # On one thread torch sends such a layer past oneDNN if the batch is under 16, unless it is
-            # dilated. Dilating a kernel of one cell changes nothing else.
+            # On one thread, torch avoids its fast library oneDNN for such a layer if the batch is under 16, unless
+            # the layer is dilated. Dilating a kernel of one cell changes no value.
             layer.dilation = (2, 2)
         elif (faster := _FASTER.get(type(layer))) and faster.replaces(layer):
             layer.__class__ = faster
 
 
 class _Convolution(nn.modules.conv._ConvNd):
-    """By Winograd's method, for the sizes at which that saves more than it costs."""
+    """Uses Winograd's method at the sizes where that is faster."""
 
     replaces = staticmethod(winograd.fits)
 
     def _conv_forward(self: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        # The kernel checks nothing, so all else goes to torch for its result or its message.
+        # The compiled kernel checks nothing, so any unusual input goes to torch, for its result or its error.
         is_usual = x.ndim == weight.ndim and x.shape[1] == self.in_channels and _are_plain_floats(x, weight)
         if is_usual and winograd.pays(x, weight, shape := winograd.shape_of(self)):
             return winograd.Convolve.apply(x, weight, bias, shape)
@@ -41,11 +41,11 @@ class Conv3d(_Convolution, nn.Conv3d): ...
 
 
 def _are_plain_floats(*tensors: Tensor) -> bool:
-    return all(own.is_cpu and own.dtype == torch.float32 for own in tensors)
+    return all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
 
 
 class Dropout(nn.Dropout):
-    """Takes 16 random bits for each value, many times quicker than a Bernoulli draw. The rate is rounded to fit."""
+    """Draws 16 random bits a value, many times faster than a Bernoulli draw. The rate is rounded to n / 65536."""
 
     @staticmethod
     def replaces(layer: Any) -> bool:
@@ -61,13 +61,13 @@ class Dropout(nn.Dropout):
 
 
 def _dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As a convolution, since oneDNN has twice the speed of torch's matrix product on AMD's processors."""
+    """Compute a dense layer as a convolution, which is twice as fast as torch's matrix product on AMD processors."""
     cells = x.contiguous().view(1, -1, 1, x.shape[1]).movedim(-1, 1)
     return conv2d(cells, weight[..., None, None], bias, dilation=2).movedim(1, -1).reshape(len(x), -1)
 
 
 class Linear(nn.Linear):
-    """The weights play the image and the batch the kernel, since oneDNN copies a kernel at each call."""
+    """Passes its weights as the image and the batch as the kernel, since oneDNN copies the kernel at each call."""
 
     @staticmethod
     def replaces(layer: Any) -> bool:
@@ -83,18 +83,18 @@ class GRUCell(nn.GRUCell):
         return layer.bias
 
     def forward(self, x: Tensor, state: Tensor | None = None) -> Tensor:
-        # A product for each gate keeps all that follows on contiguous memory.
+        # A separate product for each gate keeps the later operations on contiguous memory.
         gates = zip(self.weight_ih.chunk(3), self.bias_ih.chunk(3), strict=True)
-        reset, update, new = (_dense(x, *own) for own in gates)
+        reset, update, new = (_dense(x, *gate) for gate in gates)
         kept = self.bias_hh.chunk(3)
         if state is not None:
-            kept = tuple(_dense(state, *own) for own in zip(self.weight_hh.chunk(3), kept, strict=True))
+            kept = tuple(_dense(state, *gate) for gate in zip(self.weight_hh.chunk(3), kept, strict=True))
         new, update = new.addcmul((reset + kept[0]).sigmoid_(), kept[2]).tanh_(), (update + kept[1]).sigmoid_()
         return new.addcmul(new, update, value=-1) if state is None else new.lerp(state, update)
 
 
 class LocalResponseNorm(nn.LocalResponseNorm):
-    """It goes a sample at a time, which keeps its many passes in cache."""
+    """Works on one sample at a time, so that its many passes stay in the processor's cache."""
 
     @staticmethod
     def replaces(layer: Any) -> bool:

@@ -17,14 +17,14 @@ from hpcml.training.fast.winograd_kernel import KERNELS, TILE, Images, ThreadWor
 
 _VECTOR = 16  # floats
 
-# In multiplications of a vector: moving one to or from its products, doing so for a weight, and a call.
+# Costs, counted in vector multiplications: of transforming a vector of values, of weights, and of one call.
 _COST_OF_A_VALUE, _COST_OF_A_WEIGHT, _COST_OF_A_CALL = 15, 25, 300_000
 _COST_OF_A_DIRECT_ONE = 1.15  # oneDNN does not quite reach the processor's peak
 _FEWEST_TILES_AT_ONCE = 48
 
 
 class Shape(NamedTuple):
-    """Of a convolution with a stride of 1. A volume's padding keeps its depth."""
+    """The shape of a convolution with a stride of 1. A 3D convolution must be padded to keep its depth."""
 
     kernel: int
     taps: int  # along the depth
@@ -52,7 +52,7 @@ def shape_of(layer: nn.Conv2d | nn.Conv3d) -> Shape:
 
 
 def pays(x: Tensor, weight: Tensor, shape: Shape) -> bool:
-    """By a count and not by timing, so that a resumed member takes the same way."""
+    """Tell whether Winograd's method is faster. It counts and never times, so a resumed member decides alike."""
     images, outputs = len(x) * math.prod(x.shape[2:-2]), shape.outputs(x.shape)
     tiles, vectors = images * math.prod(map(_tiles, outputs)), _whole(len(weight)) // _VECTOR
     weights, threads = shape.taps * weight.shape[1] * vectors, torch.get_num_threads()
@@ -81,7 +81,7 @@ class Convolve(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (needs_x, needs_weight, needs_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
-        gradient, weight = (own.contiguous(memory_format=_layout(x)) for own in (gradient, weight))
+        gradient, weight = (tensor.contiguous(memory_format=_layout(x)) for tensor in (gradient, weight))
         to_x, start = torch.empty_like(x) if needs_x else None, x.new_zeros(_whole(x.shape[1]))
         to_weight = _convolve(ctx.shape, False, gradient, weight, start, to_x, x if needs_weight else None)
         return to_x, to_weight, gradient.sum([0, *range(2, x.ndim)]) if needs_bias else None, None
@@ -90,7 +90,7 @@ class Convolve(torch.autograd.Function):
 def _convolve(
     shape: Shape, is_forward: bool, source: Tensor, weight: Tensor, start: Tensor, target: Any, partner: Any = None
 ) -> Any:
-    """Fills the `target`, if there is one. With a `partner`, it returns the gradient of the weights."""
+    """Fill the `target`, if there is one. With a `partner`, return the gradient of the weights."""
     other = partner if target is None else target
     if other is None:
         return None
@@ -131,7 +131,7 @@ def _address(values: Tensor, sample: int = 0) -> int:
 
 
 def _padding(layer: Any) -> Any:
-    """In cells, also where it was given as a word."""
+    """Return the padding in cells, also where the layer was given "same" or "valid"."""
     return tuple(layer._reversed_padding_repeated_twice[::-2])
 
 

@@ -77,14 +77,14 @@ class ThreadWork(NamedTuple):
 
 
 def run(shares: Sequence[ThreadWork]) -> None:
-    """Side by side on torch's own OpenMP threads. Those spin while they wait, and would hold up any others."""
+    """Run the shares on torch's OpenMP threads, which spin while they wait and would slow any other threads."""
     table = np.array([len(shares), *(n for work in shares for n in (*chain(*work[:-1]), work.bias))], dtype=np.int64)
-    # On all of them, since OpenMP would end those that a smaller team leaves out.
+    # Use all threads, since OpenMP would end those that a smaller team leaves out.
     _IN_PARALLEL(*map(ctypes.c_void_p, (_compiled_work().address, table.ctypes.data)), torch.get_num_threads(), 0)
 
 
 def _matrices(kernel: int) -> list[np.ndarray]:
-    """To the products of a tile along one axis: from its inputs, from its outputs, and from the kernel."""
+    """Return the matrices that transform a tile's inputs, outputs and kernel into its products along one axis."""
     products = TILE + kernel - 1
 
     def powers(count: int) -> np.ndarray:
@@ -102,7 +102,7 @@ class _Code:
         self.builder = builder
 
     def plus(self, start: Any, count: Any, stride: Any = 1) -> Any:
-        start, count, stride = (_INT64(own) if isinstance(own, int) else own for own in (start, count, stride))
+        start, count, stride = (_INT64(n) if isinstance(n, int) else n for n in (start, count, stride))
         return self.builder.add(start, self.builder.mul(count, stride))
 
     def is_less(self, one: Any, other: Any) -> Any:
@@ -236,7 +236,7 @@ def _multiply_block(_: Any, left: Any, right: Any, result: Any, sizes: Any, adds
     def write_code(context: Any, b: ir.IRBuilder, signature: Any, arguments: Sequence[Any]) -> None:
         code, (*tuples, adds) = _Code(b), arguments
         (left, left_row, left_step), (right, right_step), (result, result_row), (rows, steps, vectors) = (
-            cgutils.unpack_tuple(b, own) for own in tuples
+            cgutils.unpack_tuple(b, packed) for packed in tuples
         )
         for count in range(1, _MOST_VECTORS + 1):
             with code.when_equal(vectors, count):
@@ -281,7 +281,7 @@ def _multiply(left: Any, right: Any, result: Any, rows: int, steps: int, columns
 
 @_compiled
 def _move(images: Images, tiling: Tiling, first: int, tiles: int, bias: int) -> None:
-    """From cells to products or, given the address of a `bias`, back."""
+    """Transform cells into products or, given the address of a `bias`, products back into cells."""
     for level in range(tiling.depth):
         sample, within = divmod(first, tiling.rows * tiling.columns)
         row, column = divmod(within, tiling.columns)
@@ -301,7 +301,7 @@ def _move(images: Images, tiling: Tiling, first: int, tiles: int, bias: int) -> 
 
 @_compiled
 def _multiply_products(source: Images, other: Images, weights: Images, tiling: Tiling, tiles: int, done: int) -> None:
-    """Into the products of `other` or, given how many tiles are `done`, on top of those of the `weights`."""
+    """Multiply into the products of `other` or, given how many tiles are `done`, add to those of the `weights`."""
     sources, others, middle = source.channels // tiling.groups, weights.channels, tiling.taps // 2
     for product in range(tiling.side**2):
         for turn in range(tiling.taps):
@@ -344,7 +344,7 @@ def _do(work: ThreadWork) -> None:
 
 @intrinsic
 def _take_work(_: Any, table: Any) -> Any:
-    """The table has the number of jobs that are left, then the jobs. Gives that number, and the last of them."""
+    """Take the last `ThreadWork` from a table that starts with their count. Return that count and the work."""
     images, tiling = Images._make([0] * len(Images._fields)), Tiling._make([0] * len(Tiling._fields))
     work = numba.typeof(ThreadWork(images, images, images, images, images, tiling, 0))
 

@@ -1,4 +1,4 @@
-"""The grid of a rung: its coordinates with both axes rising, its spacing, and where its cells lie on another."""
+"""The grid of a rung: its coordinates with both axes increasing, its spacing, and its position on another grid."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ class RungGrid:
 
     @classmethod
     def of(cls, dataset: xr.Dataset, array: xr.DataArray) -> tuple["RungGrid", dict[str, np.ndarray]]:
-        """From one field. Also gives the indices that put its cells in the frame's order."""
+        """Return the grid of one field, and the indices that sort its cells so that both axes increase."""
         y, x = sorted(map(str, array.dims), key=lambda name: projections.direction(array[name]))
         kept = {name: axis.variable for name, axis in array.coords.items() if axis.ndim and axis.dtype.kind in "fiu"}
         mapping = {name: dataset[name].variable for name in [array.attrs.get("grid_mapping")] if name in dataset}
@@ -39,12 +39,12 @@ class RungGrid:
 
     @cached_property
     def geography(self) -> regrid.Grid | None:
-        """From the latitudes and longitudes that the file states."""
+        """The latitudes and longitudes, if the file states them."""
         return _grid(*places.stated(self._field))
 
     @cached_property
     def axes(self) -> list[np.ndarray] | None:
-        """In km, where the file has lengths or angles along both dimensions."""
+        """Both axes in km, if the file gives them as lengths or angles."""
         found = []
         for name in self.dimensions:
             units = self.coordinates[name].attrs.get("units", "").lower() if name in self.coordinates else ""
@@ -56,32 +56,32 @@ class RungGrid:
 
     @property
     def km(self) -> float | None:
-        """From row to row, since a degree of longitude shrinks."""
+        """The spacing in km. It is measured between rows, since a degree of longitude shrinks towards the poles."""
         if self.axes:
             return float(np.median(np.diff(self.axes[0])))
         return float(self.geography.steps[0] * KM_A_DEGREE) if self.geography else None
 
     @property
     def outline(self) -> list[float]:
-        """The shape, and the first and last cell in km. Two frames of one domain agree in it."""
+        """The shape, and the positions of the first and last cell in km. Grids of one domain have the same outline."""
         grid = self.geography
         axes = [grid.lat * KM_A_DEGREE, grid.lon % 360 * KM_A_DEGREE] if grid else self.axes or []
         return [*self.shape, *(float(axis.flat[end]) for axis in axes for end in (0, -1))]
 
     def problem(self) -> str | None:
-        """Why the models, which take all cells to be alike, cannot work on it."""
+        """Say why the grid does not suit the models, which assume cells of equal size; None if it does."""
         if not all(np.isfinite(axis.values).all() for axis in self.coordinates.coords.values()):
             return "some of its coordinates are missing."
         gaps = [np.diff(axis) for axis in self.axes or ()]
-        if any(not 0 < own.max() < _MOST_UNEVEN * own.min() for own in gaps):
+        if any(not 0 < gap.max() < _MOST_UNEVEN * gap.min() for gap in gaps):
             return "its rows or columns are unevenly spaced. Remap it to a regular grid."
-        sides = self.geography.steps if self.geography else [np.median(own) for own in gaps]
+        sides = self.geography.steps if self.geography else [np.median(gap) for gap in gaps]
         if len(sides) and max(sides) > _MOST_OBLONG * min(sides):
             return f"its cells are over {_MOST_OBLONG} times as long as they are wide. Remap it to square ones."
         return None
 
     def at(self, positions: Positions) -> "RungGrid":
-        """The frame whose cells lie at these fractional rows and columns."""
+        """Return the grid whose cells lie at these fractional rows and columns of this one."""
         moved = {}
         for key, axis in self.coordinates.coords.items():
             values = axis.values.astype(float)
@@ -95,10 +95,10 @@ class RungGrid:
         return RungGrid(self.dimensions, (len(positions[0]), len(positions[1])), xr.Dataset(mapping, moved))
 
     def positions_of(self, fine: "RungGrid", ratio: float) -> Positions:
-        """Refuses a grid that is not parallel to this one, or that reaches more than a cell beyond it."""
+        """Locate the `fine` cells on this grid. Refuse them if they are not parallel, or over a cell beyond it."""
         coarse_grid, fine_grid = self.geography, fine.geography
         if not (coarse_grid and fine_grid) and self._system != fine._system:  # their axes cannot be compared
-            coarse_grid, fine_grid = (_grid(*places.geographic(one.coordinates, one._field)) for one in (self, fine))
+            coarse_grid, fine_grid = (_grid(*places.geographic(grid.coordinates, grid._field)) for grid in (self, fine))
         if coarse_grid and fine_grid:
             cells = regrid.positions(coarse_grid, fine_grid)
             rows, columns = cells[..., 0].mean(axis=1), cells[..., 1].mean(axis=0)
@@ -106,13 +106,14 @@ class RungGrid:
                 raise InputError("the grids are not parallel. Remap one to the other's projection.")
         elif self.axes and fine.axes:
             rows, columns = (
-                line_through(own, np.arange(len(own)))(other) for own, other in zip(self.axes, fine.axes, strict=True)
+                line_through(axis, np.arange(len(axis)))(other)
+                for axis, other in zip(self.axes, fine.axes, strict=True)
             )
         elif np.abs(np.divide(fine.shape, ratio) - self.shape).max() < 1:
             rows, columns = regular_positions(self.shape, ratio, fine.shape)
         else:
             raise InputError("they differ in size, and have no coordinates that place one on the other.")
-        if any(own[0] < -1.5 or own[-1] > size + 0.5 for own, size in zip((rows, columns), self.shape, strict=True)):
+        if any(at[0] < -1.5 or at[-1] > size + 0.5 for at, size in zip((rows, columns), self.shape, strict=True)):
             raise InputError("the finer one reaches beyond the coarser. Cut it, as with 'cdo sellonlatbox'.")
         return rows.round(4), columns.round(4)
 

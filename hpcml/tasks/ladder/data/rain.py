@@ -1,4 +1,4 @@
-"""Fields of rain in mm an hour, at any times: those of one domain, or tiles with a time each."""
+"""Reading rain fields in mm/h at any times: those of one domain, or tiles that each have a time."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from hpcml.errors import InputError, unknown
 from hpcml.tasks.ladder.data.grid import RungGrid
 
 UNITS = "mm h-1"
-POSSIBLE = (-0.1, 2000.0)  # beyond lie only marks of missing data
+POSSIBLE = (-0.1, 2000.0)  # mm/h; values outside this range can only be codes for missing data
 
 _RUNNING_TOTALS = ("rainc", "rainnc", "rainsh")  # of WRF and MPAS
 _FILLS = np.array([999, 999.9, 9999, 9999.9, 99999], np.float32)  # marks of missing data that files fail to declare
@@ -32,12 +32,12 @@ class _File:
     is_amount: bool
     along: str
     order: dict[str, np.ndarray]
-    frame: RungGrid
+    grid: RungGrid
     calendar: str
     seconds: np.ndarray  # the end of a step's bounds, where it has any
     starts: np.ndarray | None  # of those bounds
-    covered: float | None  # the seconds of each total, where its names tell them; NaN where they raise a doubt
-    skipped: int  # records at its start
+    covered: float | None  # the seconds that each total covers, if its name or attributes tell; NaN if in doubt
+    skipped: int  # records to skip at its start
 
     @property
     def step(self) -> float:
@@ -47,14 +47,14 @@ class _File:
 
     @property
     def is_running(self) -> bool:
-        """By its bounds, or by the names that models give to totals since their start."""
+        """Whether it holds totals since the simulation began, going by its time bounds or its variables' names."""
         by_bounds = self.starts is not None and self.step > 0 and np.ptp(self.starts) == 0
         return bool(by_bounds or all(name.lower() in _RUNNING_TOTALS for name in self.factors))
 
     def read(self, indices: np.ndarray) -> np.ndarray:
         rising, back = np.unique(indices + self.skipped, return_inverse=True)
         wanted = slice(rising[0], rising[-1] + 1) if rising[-1] - rising[0] < len(rising) else rising
-        total = np.zeros((len(rising), *self.frame.shape))
+        total = np.zeros((len(rising), *self.grid.shape))
         with open_file(self.path) as dataset:
             for name, factor in self.factors.items():
                 values = dataset[name].variable.isel({self.along: wanted}).load().isel(self.order)
@@ -64,7 +64,7 @@ class _File:
 
 
 class Rain:
-    """The sum of `variables`. Samples are in the files' order, and a `twin` number tells apart those of one time.
+    """The sum of `variables`, as samples in the files' order. `twin` numbers the samples that share a time.
 
     `begun` is when a sample's simulation began or, where that is not known, the sample's own time. `hours` is the
     time that each sample is a mean over, and None for rates without bounds.
@@ -73,9 +73,9 @@ class Rain:
     def __init__(self, paths: list[Path], variables: list[str], accumulated: bool | None) -> None:
         self.files = sorted((_describe(path, variables) for path in paths), key=lambda f: f.seconds.min())
         first = self.files[0]
-        self.frame, self.calendar = first.frame, first.calendar
+        self.grid, self.calendar = first.grid, first.calendar
         for file in self.files:
-            if not is_same_domain(file.frame.outline, self.frame.outline):
+            if not is_same_domain(file.grid.outline, self.grid.outline):
                 raise InputError(f"{file.path} and {first.path} have different grids.")
             if (file.calendar, file.is_amount) != (first.calendar, first.is_amount):
                 raise InputError(f"{file.path} and {first.path} differ in their calendar, or as amounts and rates.")
@@ -104,14 +104,14 @@ class Rain:
         return np.where(values <= POSSIBLE[1], values.clip(0), np.nan).astype(np.float32)
 
     def _stored(self, steps: np.ndarray) -> np.ndarray:
-        values = np.empty((len(steps), *self.frame.shape))
+        values = np.empty((len(steps), *self.grid.shape))
         for number in np.unique(self._file[steps]):
-            own = self._file[steps] == number
-            values[own] = self.files[number].read(self._index[steps[own]])
+            in_file = self._file[steps] == number
+            values[in_file] = self.files[number].read(self._index[steps[in_file]])
         return values
 
     def _are_running(self) -> bool:
-        """Refuses amounts that say nothing of their kind and look like running totals, which hardly ever fall."""
+        """Tell whether the amounts are running totals. Refuse ones that look like them but are not marked as such."""
         first = self.files[0]
         if first.is_running or first.starts is not None:
             return first.is_running
@@ -129,12 +129,12 @@ class Rain:
         return False
 
     def _in_pairs(self, steps: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of fields that overlap by one, with the places of the gaps between them."""
-        for span in spans(len(steps) - 1, min(64, _VALUES_AT_ONCE // int(np.prod(self.frame.shape)))):
+        """Yield the fields in chunks that overlap by one, each with the slice of consecutive pairs that it holds."""
+        for span in spans(len(steps) - 1, min(64, _VALUES_AT_ONCE // int(np.prod(self.grid.shape)))):
             yield span, self._stored(steps[span.start : span.stop + 1])
 
     def _durations(self, stamps: np.ndarray) -> np.ndarray:
-        """By the bounds or, for amounts without any, by the shortest time between two fields."""
+        """Return the seconds that the fields cover: by their bounds, or else by the shortest time between two."""
         gaps, found = np.diff(np.unique(stamps)), []
         for file in self.files:
             if file.starts is not None:
@@ -142,11 +142,11 @@ class Rain:
             elif file.is_amount and file.covered is not None and file.covered > 0:
                 found.append(np.array([file.covered]))
             elif file.is_amount:
-                own = np.diff(np.unique(file.seconds)) if file.step > 0 else gaps
-                is_doubtful = file.covered is not None and len(own) and days.HOUR < own.min() < days.DAY
-                if not len(own) or is_doubtful or (own.min() >= days.DAY and np.median(own) > own.min()):
+                apart = np.diff(np.unique(file.seconds)) if file.step > 0 else gaps
+                is_doubtful = file.covered is not None and len(apart) and days.HOUR < apart.min() < days.DAY
+                if not len(apart) or is_doubtful or (apart.min() >= days.DAY and np.median(apart) > apart.min()):
                     raise InputError(f"{file.path} does not say over what time its rain fell. Give it time bounds.")
-                found.append(own.min(keepdims=True))
+                found.append(apart.min(keepdims=True))
         return np.concatenate([np.empty(0), *found])
 
     def _same_hours(self, durations: np.ndarray) -> float | None:
@@ -160,14 +160,14 @@ class Rain:
     def _refuse_copies(self, first_of_time: np.ndarray) -> None:
         file = self._file[self._steps]
         for number in np.unique(file[file != file[first_of_time]]):
-            own = np.flatnonzero((file == number) & (file != file[first_of_time]))[:_WET_STEPS_SEEN]
-            fields, earlier = self.read(own), self.read(first_of_time[own])
+            repeated = np.flatnonzero((file == number) & (file != file[first_of_time]))[:_WET_STEPS_SEEN]
+            fields, earlier = self.read(repeated), self.read(first_of_time[repeated])
             if np.array_equal(fields, earlier, equal_nan=True) and np.nansum(fields):
-                other = self.files[file[first_of_time[own[0]]]]
+                other = self.files[file[first_of_time[repeated[0]]]]
                 raise InputError(f"{self.files[number].path} repeats times and values of {other.path}.")
 
     def _differences(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each step that follows another in one simulation, that other, and when the simulation began.
+        """Return the steps that follow another of the same simulation, those others, and each simulation's start.
 
         A simulation ends where time jumps or the totals start again. Those that overlap in time need their own files
         or folders.
@@ -208,7 +208,7 @@ def _describe(path: Path, variables: list[str]) -> _File:
         check_whole(path, dataset)
         arrays = [_variable(path, dataset, name) for name in variables]
         first = arrays[0]
-        stamps = [name for name, own in dataset.items() if " since " in str(own.attrs.get("units")) and own.ndim == 1]
+        stamps = [name for name, a in dataset.items() if " since " in str(a.attrs.get("units")) and a.ndim == 1]
         along, calendar, seconds, bounds, _ = times_of(path, dataset, dataset.set_coords(stamps)[first.name])
         if along is None:
             raise InputError(no_time_axis(path, str(first.name)))
@@ -218,8 +218,8 @@ def _describe(path: Path, variables: list[str]) -> _File:
                 f"{path}: '{first.name}' has the sizes {dict(first.sizes)}, and the ladder needs times x rows x "
                 f"columns, with up to {limits.FIELD_CELLS:,} cells. For a mesh, see preprocess/mesh_to_grid.py."
             )
-        frame, order = RungGrid.of(dataset, field)
-        if problem := frame.problem():
+        grid, order = RungGrid.of(dataset, field)
+        if problem := grid.problem():
             raise InputError(f"{path}: {problem}")
         measures = {str(a.name): units.rain_factor(a.attrs.get("units", ""), f"{path}: '{a.name}'") for a in arrays}
         if len({is_amount for _, is_amount in measures.values()}) > 1:
@@ -229,7 +229,7 @@ def _describe(path: Path, variables: list[str]) -> _File:
     starts, seconds = (None, seconds) if bounds is None else bounds[skipped:].T
     factors = {name: factor if is_amount else factor / 24 for name, (factor, is_amount) in measures.items()}
     is_amount = measures[str(first.name)][1]
-    return _File(path, factors, is_amount, along, order, frame, calendar, seconds, starts, _covered(first), skipped)
+    return _File(path, factors, is_amount, along, order, grid, calendar, seconds, starts, _covered(first), skipped)
 
 
 def _covered(array: xr.DataArray) -> float | None:
@@ -239,9 +239,9 @@ def _covered(array: xr.DataArray) -> float | None:
 
 
 def _variable(path: Path, dataset: xr.Dataset, name: str) -> xr.DataArray:
-    """By its name in any letter case or, for total rain, the file's only one under another common name."""
+    """Find a variable in any letter case. For total rain, any other common name will do if only one is there."""
     names = list(map(str, dataset.data_vars))
-    found = [own for own in names if own == name] or [own for own in names if own.lower() == name.lower()]
+    found = [key for key in names if key == name] or [key for key in names if key.lower() == name.lower()]
     if not found and _is_total(name):
         found = list(filter(_is_total, names))
     if len(found) != 1:

@@ -1,4 +1,4 @@
-"""The rungs of one climate: samples that all of them have, on grids that lie over each other, in groups."""
+"""The rungs of one climate: pairing their samples, aligning their grids, and grouping samples that belong together."""
 
 import numpy as np
 
@@ -29,15 +29,15 @@ class Rungs:
         }
         self.spacings, finest = spacings, self.rain[len(spacings) - 1]
         self.calendar = finest.calendar
-        self.frames = [frame for rung in self.rain for frame in self._frames_from(rung)]
+        self.grids = [grid for rung in self.rain for grid in self._grids_from(rung)]
         self.steps = [self._step(rung) for rung in range(len(spacings) - 1)]
 
         self.hours = same_hours({f"{spacings[rung]:g} km": rain.hours for rung, rain in self.rain.items()})
         keys = {rung: _keys(rain) for rung, rain in self.rain.items()}
-        shared = [key for key in keys[len(spacings) - 1] if all(key in own for own in keys.values())]
+        shared = [key for key in keys[len(spacings) - 1] if all(key in of_rung for of_rung in keys.values())]
         if not shared:
             raise InputError(f"the rungs share no time: {self._spans()}.")
-        self._samples = {rung: np.array([own[key] for key in shared]) for rung, own in keys.items()}
+        self._samples = {rung: np.array([of_rung[key] for key in shared]) for rung, of_rung in keys.items()}
         self.unpaired = max(map(len, keys.values())) - len(shared)
         self.seconds, self.twin = np.array(shared)[:, :2].T
         begun = np.min([rain.begun[self._samples[rung]] for rung, rain in self.rain.items()], axis=0)
@@ -47,37 +47,37 @@ class Rungs:
             raise InputError(f"split.{name} holds no simulation or rain day: {self._spans()}.")
 
     def read(self, samples: np.ndarray) -> list[np.ndarray]:
-        """Each rung, the coarsest first. Cells under a missing coarse one are missing."""
+        """Return the rain of each rung, the coarsest first. Fine cells under a missing coarse cell become missing."""
         fields: list[np.ndarray] = []
-        for rung, frame in reversed(list(enumerate(self.frames))):
+        for rung, grid in reversed(list(enumerate(self.grids))):
             if rung in self.rain:
-                fields.insert(0, self.rain[rung].read(self._samples[rung][samples])[:, *map(slice, frame.shape)])
+                fields.insert(0, self.rain[rung].read(self._samples[rung][samples])[:, *map(slice, grid.shape)])
             else:
                 fields.insert(0, block_means(fields[0], self.steps[rung].factor))
         for step, coarse, fine in zip(self.steps, fields, fields[1:], strict=False):
             fine[step.spread(np.isnan(coarse))] = np.nan
         return fields
 
-    def _frames_from(self, rung: int) -> list[RungGrid]:
-        """Of a rung with files, cut to whole blocks, and of the block means above it."""
-        frame, km, path = self.rain[rung].frame, self.spacings[rung], self.rain[rung].files[0].path
-        if frame.km and not 1 / SPACING_TOLERANCE < frame.km / km < SPACING_TOLERANCE:
-            raise InputError(f"{path} has rows {frame.km:.3g} km apart, but stands for the rung of {km:g} km.")
+    def _grids_from(self, rung: int) -> list[RungGrid]:
+        """Return the grids of the rungs averaged from this one, and last this rung's, all cut to whole blocks."""
+        grid, km, path = self.rain[rung].grid, self.spacings[rung], self.rain[rung].files[0].path
+        if grid.km and not 1 / SPACING_TOLERANCE < grid.km / km < SPACING_TOLERANCE:
+            raise InputError(f"{path} has rows {grid.km:.3g} km apart, but stands for the rung of {km:g} km.")
         if self.rain[rung].calendar != self.calendar:
             raise InputError(f"{path} has another calendar than the finest rung, which is {self.calendar}.")
         top = max((above + 1 for above in self.rain if above < rung), default=0)
         factors = [round(coarse / km) for coarse in self.spacings[top : rung + 1]]
-        shape = [size - size % factors[0] for size in frame.shape]
+        shape = [size - size % factors[0] for size in grid.shape]
         if min(shape) < 2 * factors[0] or np.prod(shape) > MOST_CELLS:
             raise InputError(
-                f"{path} has {frame.shape[0]} x {frame.shape[1]} cells. Training needs two cells of "
+                f"{path} has {grid.shape[0]} x {grid.shape[1]} cells. Training needs two cells of "
                 f"{self.spacings[top]:g} km along each side, and at most {MOST_CELLS:,} cells. "
                 "Cut larger scenes into tiles."
             )
-        return [frame.at(regular_positions(tuple(shape), 1 / factor)) for factor in factors]
+        return [grid.at(regular_positions(tuple(shape), 1 / factor)) for factor in factors]
 
     def _step(self, rung: int) -> LadderStep:
-        coarse, fine = self.frames[rung : rung + 2]
+        coarse, fine = self.grids[rung : rung + 2]
         ratio = self.spacings[rung] / self.spacings[rung + 1]
         if rung not in self.rain:
             return LadderStep.regular(coarse.shape, round(ratio), True)
@@ -92,7 +92,7 @@ class Rungs:
 
 
 def same_hours(found: dict[str, float | None]) -> float | None:
-    """The time over which all of these give their rain, where any says."""
+    """Return the hours over which the rain is summed, if any source states them. Refuse sources that differ."""
     known = {name: hours for name, hours in found.items() if hours}
     if len(set(known.values())) > 1:
         listed = ", ".join(f"{hours:g} h in {name}" for name, hours in known.items())
@@ -101,7 +101,7 @@ def same_hours(found: dict[str, float | None]) -> float | None:
 
 
 def group(begun: np.ndarray, seconds: np.ndarray, periods: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's group, and the name of the period that holds the day on which the group began.
+    """Return each sample's group, and the name of the period that holds the day on which the group began.
 
     Samples go together if they share a simulation or a UTC day, or lie within three hours. A record that runs on for
     more than a week is cut into weeks and at the ends of the periods, between its simulations if they are shorter.
@@ -116,13 +116,13 @@ def group(begun: np.ndarray, seconds: np.ndarray, periods: dict[str, np.ndarray]
     week, simulation = BLOCK_DAYS * days.DAY, np.unique(begun, return_inverse=True)[1]
     is_long = np.bincount(simulation, seconds - begun > week)[simulation] > 0
     day = np.where(last - first > week, np.where(is_long, seconds, begun), first) // days.DAY
-    splits = np.select([np.isin(day, own) for own in periods.values()], list(periods), "")
+    splits = np.select([np.isin(day, period) for period in periods.values()], list(periods), "")
     splits[(splits == "test") & np.isin(seconds, seconds[splits == "train"])] = ""
     keys = np.column_stack([run, (day - first // days.DAY) // BLOCK_DAYS, np.unique(splits, return_inverse=True)[1]])
     return np.unique(keys, axis=0, return_inverse=True)[1].ravel(), splits
 
 
 def _keys(rain: Rain) -> dict[tuple[int, ...], int]:
-    """Samples of one time pair up in their order, so only where the rungs have equally many."""
+    """Key each sample for pairing. Samples of one time pair up in order, and only if the rungs have equally many."""
     _, time, counts = np.unique(rain.seconds, return_inverse=True, return_counts=True)
     return {tuple(key): n for n, key in enumerate(np.column_stack([rain.seconds, rain.twin, counts[time]]).tolist())}

@@ -24,7 +24,7 @@ def steps_of(manifest: Manifest, climate: str) -> list[LadderStep]:
 
 
 def step_of_part(manifest: Manifest, part: str) -> tuple[str, int]:
-    """The climate, and the rung that the step starts from."""
+    """Return the climate that a member's part belongs to, and the rung that its step starts from."""
     km = manifest.rungs
     steps = ((climate, rung) for climate in manifest.climates for rung in range(len(km) - 1))
     return next((climate, rung) for climate, rung in steps if part_name(climate, *km[rung : rung + 2]) == part)
@@ -43,7 +43,7 @@ class RungShards(Shards):
 
     @cached_property
     def keys(self) -> np.ndarray:
-        """The time and twin number of each row, from which its random draws follow."""
+        """The time and twin number of each row, which seed its random draws."""
         return np.column_stack([self.seconds, self._read_all("twin").astype(np.int64)])
 
     def rows_of(self, climate: str, split: str) -> np.ndarray:
@@ -64,7 +64,7 @@ class RungShards(Shards):
 
 
 class StepShards(RungShards, StepSchema):
-    """Outside the validation `fold`, every climate gives as many training rows as the one with the fewest."""
+    """The samples of one step in one climate. All climates are thinned to the same number of training samples."""
 
     def __init__(self, folder: Path, part: str, fold: int | None) -> None:
         super().__init__(folder)
@@ -89,7 +89,7 @@ class StepShards(RungShards, StepSchema):
         return self.groups(rows)[np.isin(rows, self.rows(split))]
 
     def scaling(self, variables: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """None, since a generator must conserve the rain itself."""
+        """Leave the rain unscaled, since a generator must conserve its amount."""
         return np.zeros(1), np.ones(1)
 
     def read(self, rows: np.ndarray, variables: list[str]) -> np.ndarray:

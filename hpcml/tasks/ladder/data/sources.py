@@ -24,7 +24,7 @@ FEWEST_TRAINING_SAMPLES = 20
 
 
 class _Stretch(NamedTuple):
-    """The samples that one part is meant to hold."""
+    """The samples for one shard file."""
 
     number: int
     climate: str
@@ -48,7 +48,7 @@ class RungSources(Sources):
 
     def write(self, writer: ShardWriter) -> Manifest:
         climates, stretches = self.climates, _divide(self.climates)
-        size = sum(4 * len(s.samples) * math.prod(grid.shape) for s in stretches for grid in climates[s.climate].frames)
+        size = sum(4 * len(s.samples) * math.prod(grid.shape) for s in stretches for grid in climates[s.climate].grids)
         writer.check_disk(size)
 
         def write(stretch: _Stretch) -> dict[str, Any]:
@@ -74,8 +74,8 @@ class RungSources(Sources):
         return Manifest(
             name=variables[0] if len(variables) == 1 else "pr",
             rungs=self.experiment.spacings,
-            shape=(1, *held_out.frames[-1].shape),
-            dimensions=list(held_out.frames[-1].dimensions),
+            shape=(1, *held_out.grids[-1].shape),
+            dimensions=list(held_out.grids[-1].dimensions),
             climates=described,
             hours=held_out.hours,
             # One scale for all climates, so that their networks differ in nothing but their samples.
@@ -104,7 +104,7 @@ def _open(experiment: LadderExperiment, climate: str) -> Rungs:
 def _divide(climates: dict[str, Rungs]) -> list[_Stretch]:
     stretches: list[_Stretch] = []
     for name, rungs in climates.items():
-        length = max(1, MOST_BYTES_A_PART // (8 * int(np.prod(rungs.frames[-1].shape))))
+        length = max(1, MOST_BYTES_A_PART // (8 * int(np.prod(rungs.grids[-1].shape))))
         for split in SPLITS:
             for samples in cut(np.flatnonzero(rungs.splits == split), length):
                 stretches.append(_Stretch(len(stretches), name, split, samples))
@@ -135,7 +135,7 @@ def _describe(rungs: Rungs, splits: dict[str, SplitSummary]) -> ClimateSummary:
         for step in rungs.steps
         for rows, columns in [step.positions]
     ]
-    outlines = [grid.outline for grid in rungs.frames]
+    outlines = [grid.outline for grid in rungs.grids]
     return ClimateSummary(
         calendar=rungs.calendar, outlines=outlines, steps=steps, unpaired=rungs.unpaired, splits=splits
     )
@@ -156,4 +156,4 @@ def _check(text: str, split: str, summary: SplitSummary) -> None:
 
 def _write_coordinates(staging: Path, rungs: Rungs) -> None:
     with atomic.writing(staging / schema.COORDINATES) as temporary:
-        rungs.frames[-1].coordinates.to_netcdf(temporary, engine="netcdf4")
+        rungs.grids[-1].coordinates.to_netcdf(temporary, engine="netcdf4")

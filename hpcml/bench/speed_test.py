@@ -30,8 +30,8 @@ _SECONDS_TO_MEET = 300
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Its members meet in `scratch`, and leave their figures there."""
+class SpeedTest:
+    """Times members side by side. They synchronise through files in `scratch`, and leave their figures there."""
 
     plan: Plan
     model: Model
@@ -52,7 +52,7 @@ class Trial:
         self._time(Seat(Progress(), replicas, resources))
 
     def figures(self, part: str) -> dict[str, Any]:
-        """Of all members together."""
+        """Return the figures of all members together."""
         records = [atomic.read_json(path)[part] for path in self.scratch.glob("*/figures.json")]
         if len(records) < self.members:
             raise self._death()
@@ -72,23 +72,23 @@ class Trial:
         }
 
     def _time(self, seat: Seat) -> None:
-        own = seat.replicas.on_leader(lambda: Path(tempfile.mkdtemp(dir=self.scratch)))
-        meet = partial(self._meet, own, count())
+        folder = seat.replicas.on_leader(lambda: Path(tempfile.mkdtemp(dir=self.scratch)))
+        meet = partial(self._meet, folder, count())
         members = [
             Member(self.plan, self.model.with_code(self.plan.code), 0, part) for part in self.plan.experiment.parts
         ]
         figures = {member.part: _time_steps(member, seat, self.seconds / len(members), meet) for member in members}
         seat.replicas.on_leader(
             lambda: atomic.write_json(
-                own / "figures.json", {one.part: figures[one.part] | {"flops": _flops(one)} for one in members}
+                folder / "figures.json", {m.part: figures[m.part] | {"flops": _flops(m)} for m in members}
             )
         )
 
-    def _meet(self, own: Path, numbers: Iterator[int]) -> None:
+    def _meet(self, folder: Path, numbers: Iterator[int]) -> None:
         if self.members == 1:
             return
         name = f"meeting-{next(numbers)}"
-        (own / name).touch()
+        (folder / name).touch()
         deadline = time.monotonic() + self.seconds + _SECONDS_TO_MEET
         with gpu_sharing.letting_others_run():
             while len(list(self.scratch.glob(f"*/{name}"))) < self.members:
@@ -108,7 +108,7 @@ def _time_steps(member: Member, seat: Seat, seconds: float, meet: Callable[[], N
 
     gpu = seat.resources.gpu
     stopwatch = timing.Stopwatch(gpu is not None)
-    return_freed_memory()  # what an earlier trial has left
+    return_freed_memory()  # what an earlier test has left
     timed = replace(seat, replicas=timing.TimedReplicas(seat.replicas, stopwatch))
     training = fitting.set_up(member.assignment(), timed)
     if gpu is not None:
@@ -118,7 +118,7 @@ def _time_steps(member: Member, seat: Seat, seconds: float, meet: Callable[[], N
     # A training process returns no memory to the system, so what it holds now is its peak.
     peak = psutil.Process().memory_info().rss if gpu is None else torch.cuda.max_memory_reserved(gpu)
     everyone = seat.replicas.gather((spent, peak, seat.resources.threads))
-    return {name: fmean(own[name] for own, *_ in everyone) for name in spent} | {
+    return {name: fmean(times[name] for times, *_ in everyone) for name in spent} | {
         "device": fitting.processor() if gpu is None else torch.cuda.get_device_name(gpu),
         "backend": seat.replicas.backend,
         "precision": training.trainer.precision,
@@ -129,7 +129,7 @@ def _time_steps(member: Member, seat: Seat, seconds: float, meet: Callable[[], N
 
 
 def _flops(member: Member) -> float:
-    """Of the plain modules, whatever stands in for them in training."""
+    """Count the operations per sample of the stock torch modules, even if faster layers replace them in training."""
     import torch
 
     from hpcml.bench.timing import count_flops
