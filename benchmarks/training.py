@@ -123,9 +123,9 @@ class Case:
         started = time.perf_counter()
         if style == "hpcml":
             shutil.rmtree(self.folder / "members", ignore_errors=True)
-            job = make_plan(self.experiment, RunFolder(self.folder), False, 1)[0]
-            child.work_on_gpu(members_of(job), Seat(Progress(), resources=Resources(gpu=0)))
-            assert all(member.is_done() for member in members_of(job))
+            plan = make_plan(self.experiment, RunFolder(self.folder), False, 1, Progress())[0]
+            child.work_on_gpu(members_of(plan), Seat(Progress(), resources=Resources(gpu=0)))
+            assert all(member.is_done() for member in members_of(plan))
         else:
             baselines.train(style, self.folder)
         self.seconds[style].append(time.perf_counter() - started)
