@@ -39,16 +39,16 @@ def no_slurm(monkeypatch):
 
 
 def planned(small, out, settings, **profile):
-    job = preview(Experiment.load(small, settings), RunFolder(out), False, Progress())
-    members = members_of(job)
-    return waves(job, members, stages_of(job, members), V100.model_copy(update=profile))
+    plan = preview(Experiment.load(small, settings), RunFolder(out), False, Progress())
+    members = members_of(plan)
+    return waves(plan, members, stages_of(plan, members), V100.model_copy(update=profile))
 
 
 def test_only_networks_take_gpus_and_short_members_share_a_job(small, tmp_path):
     (shards,), (networks, shallow), (scoring,) = planned(small, tmp_path, {})
     assert (networks.jobs, networks.gpus, networks.cores, len(networks.members)) == (1, 1, 4, 5)
     assert (shards.gpus, shallow.gpus, scoring.gpus) == (0, 0, 0)
-    assert scoring.stages == ("evaluate", "importance", "report")
+    assert scoring.stages == ("evaluate", "importance", "changes", "report")
     assert 4 < planned(small, tmp_path, STUDY)[1][0].jobs < 16
 
 
@@ -72,14 +72,14 @@ def test_only_what_is_missing_is_planned(small, own_run):
     assert [request.name for (request,) in planned(small, own_run, {})] == ["shallow", "evaluate"]
 
 
-def test_a_later_stage_of_many_units_becomes_an_array(small, tmp_path):
-    job = preview(Experiment.load(small), RunFolder(tmp_path), False, Progress())
-    members = members_of(job)
-    stages = stages_of(job, members)
+def test_a_later_stage_of_many_work_items_becomes_an_array(small, tmp_path):
+    plan = preview(Experiment.load(small), RunFolder(tmp_path), False, Progress())
+    members = members_of(plan)
+    stages = stages_of(plan, members)
     stages.insert(-1, Stage("pieces", members[:3], "apart"))
-    later = waves(job, members, stages, V100)[2:]
+    later = waves(plan, members, stages, V100)[2:]
     assert [(r.stages, r.jobs) for (r,) in later] == [
-        (("evaluate", "importance"), 1),
+        (("evaluate", "importance", "changes"), 1),
         (("pieces",), 3),
         (("report",), 1),
     ]
@@ -159,7 +159,7 @@ def test_status_names_each_state_without_torch(own_run):
     assert re.search(r"^lenet +2 +1 +1 +1$", result.stdout, re.M)
     assert "lenet/1 failed: diverged" in result.stdout
     assert re.search(r"lenet/2 running: .* on \S+, saved at step 10 of 30", result.stdout)
-    assert "train: running, evaluate: waiting, importance: waiting, report: waiting" in result.stdout
+    assert "train: running, evaluate: waiting, importance: waiting, changes: waiting, report: waiting" in result.stdout
     assert "about 50 min" in result.stdout
     assert not re.search(r"\| +torch$", result.stderr, re.M)
 

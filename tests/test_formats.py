@@ -371,13 +371,13 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 import hpcml, psutil, zarr
-from hpcml.data import daily
-from hpcml.experiment.sections import Fields
+from hpcml.data.series import daily
+from hpcml.experiment.sections import GriddedInput
 cap = psutil.Process().memory_info().vms + 2**30
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for path in sys.argv[1:]:
     try:
-        found = daily.open_variables([Path(path)], ["t"], Fields(), 0)["t"]
+        found = daily.open_variables([Path(path)], ["t"], GriddedInput(), 0)["t"]
         found.read(found.days[:1])
     except hpcml.InputError as refusal:
         print(refusal)

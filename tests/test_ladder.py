@@ -216,7 +216,7 @@ def test_climates_train_on_equal_data_and_a_break_below_12_km_is_found_at_that_s
     ("settings", "cause"),
     [
         ({"train.members": 2}, "no verdict from 2 members"),
-        ({"climates.warmer.split.test": ["2051-09-01", "2051-09-09"]}, "no verdict from 5 held-out days"),
+        ({"climates.warmer.split.test": ["2051-09-01", "2051-09-09"]}, "no verdict from 5 held-out simulations"),
     ],
 )
 def test_too_few_members_or_days_give_no_verdict(data, tmp_path, settings, cause):

@@ -60,7 +60,7 @@ def scores_of(path, settings, status=0):
     command("train", path, "--out=run", *(f"--set={key}={value}" for key, value in settings.items()), status=status)
     command("evaluate", "run/experiment.toml", "--out=run", status=status)
     scores = hpcml.open_run("run").scores().query("split == 'test' and member == 'ensemble'")
-    return scores.set_index(["model", "metric"]).value
+    return scores.set_index(["model", "metric", "variable"]).value.sort_index()
 
 
 def as_toml(settings):
@@ -69,11 +69,12 @@ def as_toml(settings):
 
 def test_one_file_and_its_rows_add_sampling_models_to_fields(package, tmp_path):
     path = fields.write(tmp_path, range(2001, 2004), (5, 7), (5, 7))
-    split = {"split.train": ["2001", "2002"], "split.test": ["2003", "2003"], "target.variables": ["tmean"]}
+    split = {"split.train": ["2001", "2002"], "split.test": ["2003", "2003"], "target.variables": ["tmean", "pr"]}
     scores = scores_of(path, as_toml({"models": ["tiny", "seasonal"]}) | split)
-    assert scores["tiny", "crps"] < 0.9 * scores["tiny", "mae"]
-    assert scores["tiny", "skill"] > 0.3
-    assert scores["seasonal", "skill"] == pytest.approx(0, abs=0.05)  # it has used its dates
+    assert scores["tiny", "crps", "tmean"] < 0.9 * scores["tiny", "mae", "tmean"]
+    # Rain follows from the predictors. Temperature follows mostly from the date, which only climatology knows.
+    assert scores["tiny", "skill", "pr"] > 0.3
+    assert scores["seasonal", "skill", "tmean"] == pytest.approx(0, abs=0.05)  # it has used its dates
     assert hpcml.open_run("run").predictions("seasonal").tmean_draws.std("draw").mean() > 1
 
 
@@ -82,7 +83,7 @@ def test_the_same_file_serves_the_ladder_and_a_row_without_its_code_fails(packag
     settings |= {"rungs": "[{km = 6}, {km = 3, files = 'synthetic_current.nc'}]", "climates": {}, "models": {}}
     settings |= {"split.train": ["2001-06", "2001-08"], "split.test": ["2001-09", "2001-09"]}
     scores = scores_of(ladder.write(tmp_path, 16), settings, status=1)
-    assert scores["tiny", "crps"] < 0.9 * scores["bilinear", "crps"]
+    assert scores["tiny", "crps"].item() < 0.9 * scores["bilinear", "crps"].item()
     assert "hpcml.models.absent" in hpcml.open_run("run").failures["absent/0/6to3"]
 
 
