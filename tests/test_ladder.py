@@ -216,7 +216,7 @@ def test_climates_train_on_equal_data_and_a_break_below_12_km_is_found_at_that_s
     ("settings", "cause"),
     [
         ({"train.members": 2}, "no verdict from 2 members"),
-        ({"climates.warmer.split.test": ["2051-09-01", "2051-09-09"]}, "no verdict from 5 held-out days"),
+        ({"climates.warmer.split.test": ["2051-09-01", "2051-09-09"]}, "no verdict from 5 held-out simulations"),
     ],
 )
 def test_too_few_members_or_days_give_no_verdict(data, tmp_path, settings, cause):
@@ -268,5 +268,5 @@ def test_bilinear_has_the_known_scores_on_radar_tiles(real_data):
     rain = Rain([real_data / "radar/europe_3km.nc"], ["pr"], None)
     truth = rain.read(np.flatnonzero(rain.seconds > np.datetime64("2021-01-01", "s").astype(int)))
     errors = LadderStep.regular((16, 16), 4, True).bilinear(block_means(truth, 4)) - truth
-    assert (len(truth), rain.frame.km) == (690, 3)
+    assert (len(truth), rain.grid.km) == (690, 3)
     assert (np.sqrt((errors**2).mean()), np.abs(errors).mean()) == pytest.approx((0.707, 0.161), abs=5e-4)
