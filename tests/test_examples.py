@@ -76,7 +76,7 @@ def write_files():
     shutil.unpack_archive(ROOT / "tests/stored/ladder-format1.zip", "ladder")
     shutil.copytree("ladder/run", "runs/ladder")
     save(xr.load_dataset("ladder/data/synthetic_current.nc").coarsen(x=4, y=4).mean(), "coarse.nc")
-    rain = {"predictors.variables": ["msl", "tcw"], "train.models": ["unet"]}
+    rain = {"predictors.variables": ["msl", "tcw"], "train.models": ["unet"], "scenarios.cnrm.files": "new.nc"}
     hpcml.run(Experiment.load(api.init("fields", Path()), rain), "runs/rain", stages=["train", "evaluate"])
     short_demo = demo.write(Path("runs/demo/synthetic"), range(2005, 2007), (3, 3))
     hpcml.run(short_demo, stages=["preprocess"])

@@ -1,7 +1,7 @@
 """Turning a model's predicted mean into draws of daily weather, by what its held-out errors have shown.
 
 A table gives the distribution of the truth for each size of the prediction, pooled over the points in their own
-scales. A Gaussian copula joins the points, variables and days as the errors were joined. docs/fields.md has the method.
+scales. A Gaussian copula joins the points, variables and days as the errors were joined. docs/weather.md tells more.
 """
 
 from collections.abc import Callable, Iterable
