@@ -83,13 +83,19 @@ def test_scores_follow_from_the_files_which_lie_on_the_targets_coordinates(rain,
     np.testing.assert_allclose(rain.predictions("climatology").pr[40], monthly.sel(month=2), rtol=1e-5)
 
 
-def test_draws_restore_the_extremes_and_dry_days_that_a_mean_erases(rain):
-    table, file = rain.ranking(), rain.predictions("gamma")
-    assert file.pr_draws.sizes["draw"] == 5 * 8
-    assert file.pr_draws.mean().item() == pytest.approx(file.pr.mean().item(), rel=0.03)
-    for metric in ("p98_bias", "wet_frequency_bias"):
-        assert abs(table[metric]["gamma"]) < 0.5 * abs(table[metric]["ridge"])
-    assert table.crps.notna().tolist() == [name == "gamma" for name in table.index]
+def test_draws_restore_the_extremes_and_dry_days_that_a_mean_erases(rain, observed):
+    table = rain.ranking()
+    assert table.crps.notna().tolist() == [name != "climatology" for name in table.index]
+    for name in ("ridge", "gamma", "blend"):
+        file = rain.predictions(name)
+        truth = observed.pr.sel(time=file.time)
+        assert file.pr_draws.sizes["draw"] == 8
+        assert file.pr_draws.mean().item() == pytest.approx(truth.mean().item(), rel=0.1)
+        for statistic in (lambda pr: pr.quantile(0.98), lambda pr: (pr >= 1).sum() / pr.count()):
+            drawn, smooth = (
+                abs(statistic(pr) - statistic(truth)) for pr in (file.pr_draws, rain.predictions("ridge").pr)
+            )
+            assert drawn < 0.5 * smooth
 
 
 def test_the_size_of_the_pieces_changes_no_result(data, rain, tmp_path, monkeypatch):

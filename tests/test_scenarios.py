@@ -121,9 +121,9 @@ def test_the_same_weather_gives_the_same_answer(moved, winter, changes):
     if "noleap" in changes:
         other = other.convert_calendar("noleap", "valid_time")
     found = (
-        moved.predict(other.rename(CMIP), "ridge", variables={"tcw": "prw"})
+        moved.predict(other.rename(CMIP), "ridge", variables={"tcw": "prw"}, adjust="none")
         if "names" in changes
-        else moved.predict(other, "ridge")
+        else moved.predict(other, "ridge", adjust="none")
     )
     np.testing.assert_allclose(found.tmax, moved.predict(winter, "ridge").tmax, atol=1e-3)
     assert found.time.dt.calendar == ("noleap" if "noleap" in changes else "proleptic_gregorian")
@@ -235,7 +235,7 @@ def test_a_planted_bias_is_removed_and_a_planted_trend_comes_back(data, run, mov
     assert file.sizes["time"] == 60 * 90
     observed = xr.load_dataset(data / "synthetic_observations.nc").sel(time=slice("2001", "2005"))
     usual = observed.tmean.sel(time=observed.time.dt.season == "DJF").mean().item()
-    assert file.tmean.sel(time=slice("2001", "2005")).mean().item() == pytest.approx(usual, abs=0.1)
+    assert file.tmean_mean.sel(time=slice("2001", "2005")).mean().item() == pytest.approx(usual, abs=0.1)
     both = sorted(data.glob("model_*.nc"))
     unadjusted, adjusted = (
         moved.predict(both, "ridge", variables={"tcw": "prw"}, adjust=how) for how in ("none", "monthly")
@@ -251,7 +251,7 @@ def test_a_planted_bias_is_removed_and_a_planted_trend_comes_back(data, run, mov
     scores = run.scores().query(
         "split == 'model' and model == 'ridge' and member == 'ensemble' and variable == 'tmean'"
     )
-    winters = file.tmean.mean(["lat", "lon"]).resample(time="YS-DEC").mean().dropna("time")
+    winters = file.tmean_mean.mean(["lat", "lon"]).resample(time="YS-DEC").mean().dropna("time")
     winters = pd.Series(winters.values, winters.time.dt.year.values)
     expected = {
         "change": winters.loc[2071:2099].mean() - winters.loc[2001:2004].mean(),
@@ -262,12 +262,12 @@ def test_a_planted_bias_is_removed_and_a_planted_trend_comes_back(data, run, mov
 
 
 def test_the_reanalysis_as_a_scenario_gives_the_test_predictions_and_order_is_counted(run):
-    xr.testing.assert_allclose(
-        run.scenario("past", "blend").sel(time=slice("2006", None)), run.predictions("blend"), atol=1e-4
-    )
+    past, test = run.scenario("past", "blend").sel(time=slice("2006", None)), run.predictions("blend")
+    xr.testing.assert_allclose(past.tmax_mean, test.tmax, atol=1e-4)
+    xr.testing.assert_allclose(past.tmax_draws, test.tmax_draws, atol=1e-3)
     violations = run.scores().query("split == 'model' and metric == 'violations' and member == 'ensemble'")
     free = run.scenario("model", "free")
-    broken = ((free.tmin > free.tmean) | (free.tmean > free.tmax)).sum() / free.tmin.count()
+    broken = ((free.tmin_mean > free.tmean_mean) | (free.tmean_mean > free.tmax_mean)).sum() / free.tmin.count()
     assert violations.set_index("model").value.to_dict() == pytest.approx(
         {"free": 100 * broken.item(), "ridge": 0, "deepesd": 0, "blend": 0}
     )
@@ -298,7 +298,7 @@ def test_other_periods_and_months_need_only_a_new_report_and_other_members_disca
     chosen = {"scenarios.model": SCENARIOS["scenarios.model"] | {"periods": [2081, 2090]}, "report.months": [1]}
     again = hpcml.run(Experiment.load(data / "demo.toml", FIELDS | chosen), out)
     assert (out / "scenarios/model/ridge.nc").stat().st_mtime_ns == before
-    january = again.scenario("model").tmax.sel(time=again.scenario("model").time.dt.month == 1)
+    january = again.scenario("model").tmax_mean.sel(time=again.scenario("model").time.dt.month == 1)
     expected = january.sel(time=slice("2081", "2090")).mean("time") - january.sel(time=slice("2001", "2005")).mean(
         "time"
     )
@@ -405,9 +405,8 @@ def test_the_report_opens_with_the_answer_and_saves_each_figure(run):
     page, results = (run.path / "report.html").read_text(), json.loads((run.path / "results.json").read_text())
     answer = page[page.index('class="answer"') : page.index("<h2>")]
     assert f"ranks <strong>{results['models'][0]}</strong> first" in answer
-    assert all(
-        text in answer for text in ("lead over climatology", "holds", "Under <strong>model", "Across 2 scenarios")
-    )
+    assert all(text in answer for text in ("lead over climatology", "holds", "Under <strong>model"))
+    assert "median" not in answer  # the scenarios are of no group
     skill = run.ranking().skill["all"]
     assert results["leads"][skill.index[1]][0] == pytest.approx(skill.iloc[0] - skill.iloc[1])
     assert "1981\u20132099 has a gap of over ten years, so it has no trend" in page

@@ -187,13 +187,20 @@ class Evaluator:
         if date := self.experiment.report.date:
             day = days.nearest(self.shards.days[rows], date, self.shards.calendar)
         within, everywhere = slice(day, day + 1), slice(None)
-        fields = {OBSERVED: self.shards.targets(rows[within])}
-        fields |= {name: self.forecasts.get(name, "test", everywhere, within).mean for name in names}
+        fields = {OBSERVED: Forecast(self.shards.targets(rows[within]))}
+        fields |= {name: self.forecasts.drawn(name, "test", everywhere, within, 1) for name in names}
         date = days.spell(self.shards.days[rows[day]], self.shards.calendar)
         return pd.concat(
-            self._at_points(everywhere, {"date": date, "model": name, "variable": variable.name}, {"value": field})
-            for name, values in fields.items()
-            for variable, field in zip(self.shards.manifest.variables, values[0], strict=True)
+            self._at_points(
+                everywhere,
+                {"date": date, "model": name, "variable": variable.name},
+                {
+                    "value": field.mean[0, number],
+                    **({} if field.draws is None else {"draw": field.draws[0, 0, number]}),
+                },
+            )
+            for name, field in fields.items()
+            for number, variable in enumerate(self.shards.manifest.variables)
         )
 
     def _at_points(self, points: slice, keys: dict[str, str], columns: dict[str, np.ndarray]) -> pd.DataFrame:

@@ -45,22 +45,18 @@ def draw(stored: StoredRun, rows: list[MapRow]) -> Figure:
 
 
 def _day(stored: StoredRun, variable: Variable, models: list[str], table: pd.DataFrame) -> Picture:
-    fields = on_map(stored, table, "value")
+    means, draws = (on_map(stored, table, column) for column in ("value", "draw"))
+    truth, label = means[OBSERVED], f"{variable.name}, {variable.units}"
+    colours = "YlGnBu" if variable.is_rain else "plasma"
+    errors = {f"{name}, mean less truth": means[name] - truth for name in models}
     rows = [
-        MapRow(
-            {"observed": fields[OBSERVED], **{name: fields[name] for name in models}},
-            f"{variable.name}, {variable.units}",
-            "YlGnBu" if variable.is_rain else "plasma",
-        ),
-        MapRow(
-            {"": None, **{name: fields[name] - fields[OBSERVED] for name in models}},
-            f"residual, {variable.units}",
-            is_wetness=variable.is_rain,
-        ),
+        MapRow({"observed": truth, **{f"{name}, one draw": draws[name] for name in models}}, label, colours),
+        MapRow({"observed": truth, **{f"{name}, mean": means[name] for name in models}}, label, colours),
+        MapRow({"": None, **errors}, f"residual, {variable.units}", is_wetness=variable.is_rain),
     ]
     caption = (
-        "The truth, the ensembles' means in validation's order, and each less the truth. Unless report.date chooses "
-        "the day, it is one that exceeds 95% of the test days in the first variable; a mean falls short on such a day."
+        "The models are in validation's order. A draw is one possible weather, and need not match the truth in place. "
+        "Unless report.date chooses it, the day exceeds 95% of the test days in the first variable."
     )
     return Picture(f"{variable.name} on {table.date.iloc[0]}", caption, draw(stored, rows), table)
 
