@@ -257,7 +257,7 @@ def test_a_planted_bias_is_removed_and_a_planted_trend_comes_back(data, run, mov
         "change": winters.loc[2071:2099].mean() - winters.loc[2001:2004].mean(),
         "trend": 100 * np.polyfit(np.arange(2071, 2100), winters.loc[2071:2099], 1)[0],
     }
-    assert scores.set_index("metric").value.to_dict() == pytest.approx(expected, rel=1e-3)
+    assert scores.query("of == 'mean'").set_index("metric").value.to_dict() == pytest.approx(expected, rel=1e-3)
     assert expected["change"] > 1
 
 
