@@ -206,6 +206,9 @@ def test_climates_train_on_equal_data_and_a_break_below_12_km_is_found_at_that_s
     verdicts = json.loads((run.path / "results.json").read_text())["fitted"]["invariance"]
     assert [(own["start"], own["end"]) for own in verdicts if own["verdict"] == "breaks"] == [(12, 3), (24, 3)]
     assert verdicts[0]["verdict"] == "no break found"
+    page, ratio = (run.path / "report.html").read_text(), verdicts[1]["ratio"]
+    assert f"breaks (12 to 3 km by {ratio - 1:+.1%} of the variance" in page
+    assert f"{ratio:.3f} <small>({verdicts[1]['low']:.3f} to" in page
     scene = coarsened(xr.load_dataset(data / "synthetic_warmer.nc").isel(time=slice(40)), 4)
     current, warmer = (run.predict(scene, climate=name).pr_draws.var() for name in ("current", None))
     shared = scene.pr.var()  # both conserve the coarse cells' rain, so only the variance within those can differ

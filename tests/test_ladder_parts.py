@@ -1,5 +1,7 @@
 """The ladder's models and scores, on arrays."""
 
+from itertools import groupby
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ from sklearn.linear_model import Ridge
 from hpcml.models import cgp
 from hpcml.models.ladder import Generator
 from hpcml.models.steps import LadderStep, block_means
+from hpcml.plots import rain as plots
 from hpcml.tasks.ladder.data.rungs import group
 from hpcml.tasks.ladder.demo import HOURS, synthetic_rain
 from hpcml.tasks.ladder.drawing import in_tiles
@@ -70,7 +73,20 @@ def test_the_gaussian_process_is_ridge_regression():
     x, new = coarse.reshape(60, -1), rain(2, 5, 3, 4)
     ridge = Ridge(0.05 * 60 * x.var(axis=0).sum()).fit(x, fine.reshape(60, -1))
     found = cgp.draw(arrays | {"residuals": 0 * arrays["residuals"]}, step, step, new, randoms(5))
-    np.testing.assert_allclose(found.reshape(5, -1), ridge.predict(new.reshape(5, -1)).clip(0), atol=1e-4)
+    expected = ridge.predict(new.reshape(5, -1))
+    expected = expected.clip(0) * (expected.sum(axis=1) / expected.clip(0).sum(axis=1))[:, None]
+    np.testing.assert_allclose(found.reshape(5, -1), expected, atol=1e-4)
+
+
+def test_the_gaussian_process_adds_no_rain_by_clipping_where_no_coarse_cell_holds_it():
+    coarse, step = rain(0, 300, 3, 4), LadderStep.regular((3, 4), 2, False)
+    fine = step.bilinear(coarse) * rain(1, 300, *step.fine_shape)
+    arrays = cgp.fit(coarse, fine, step, np.arange(300) // 6, "search")
+    coarse[0, 0, 0] = np.nan
+    drawn = cgp.draw(arrays, step, step, coarse, randoms(300))
+    assert np.isnan(drawn).sum() == 4
+    assert np.nanmin(drawn) == 0
+    assert np.nanmean(drawn) == pytest.approx(fine.mean(), rel=0.05)
 
 
 def test_the_gaussian_process_covers_a_larger_scene_without_seams():
@@ -142,6 +158,20 @@ def test_the_eigenspectrum_agrees_with_pca_and_its_band_with_theory(cells):
     assert spread[0] == pytest.approx(variances[0] * np.sqrt((kurtosis(samples[:, 0]) + 2) / 200), rel=0.25)
 
 
+@pytest.mark.parametrize(("shape", "rungs"), [((207, 315), 2), ((28, 28), 2), ((28, 28), 3)])
+def test_no_label_of_the_rungs_is_cut_off(shape, rungs):
+    row = {f"{km} km": rain(0, *shape) for km in range(rungs)}
+    figure = plots.side_by_side(dict.fromkeys(["truth", "cgp", "gan", "bilinear"], row), "Rain")
+    figure.draw_without_rendering()
+    assert all(figure.bbox_inches.contains(*corner) for corner in figure.get_tightbbox().corners())
+
+
+@pytest.mark.parametrize(("panels", "grid"), [(3, (1, 3)), (6, (2, 3)), (10, (2, 5))])
+def test_each_of_two_climates_has_a_row_of_curves(panels, grid):
+    lines = {str(number): {"truth": plots.Curve(np.arange(3), np.ones(3))} for number in range(panels)}
+    assert plots.curves(lines, "x", "y").axes[0].get_gridspec().get_geometry() == grid
+
+
 def test_a_simulation_or_a_night_of_rain_stays_together_and_a_long_record_is_cut():
     hour, periods = 3600, {"train": np.arange(10), "test": np.arange(10, 40)}
     seconds = hour * np.r_[1, 20, 47, 49, 9 * 24 + np.arange(36), 12 * 24]
@@ -154,6 +184,13 @@ def test_a_simulation_or_a_night_of_rain_stays_together_and_a_long_record_is_cut
     begun = hour * 24 * np.arange(5, 15).repeat(36)  # simulations that overlap, from day to day
     splits = group(begun, begun + hour * np.tile(np.arange(1, 37), 10), periods)[1]
     assert splits.tolist() == ["train"] * 5 * 36 + [""] * 12 + ["test"] * (5 * 36 - 12)
+
+
+@pytest.mark.parametrize(("hours", "sizes"), [(6, [28, 12, 16, 24]), (24, [7, 3, 4, 6]), (48, [1] * 10)])
+def test_a_record_without_gaps_is_cut_into_weeks_at_any_step_up_to_a_day(hours, sizes):
+    seconds = 3600 * np.arange(0, 20 * 24, hours)
+    groups, _ = group(seconds, seconds, {"train": np.arange(10), "test": np.arange(10, 20)})
+    assert [len(list(members)) for _, members in groupby(groups)] == sizes
 
 
 def by_day(fields, days):

@@ -84,7 +84,15 @@ def draw(
         share[down, across] += fade
         squares[down, across] += fade**2
     # Independent residuals add in squares.
-    return step.finish(total / share + spread / np.sqrt(squares), coarse)
+    unclipped = total / share + spread / np.sqrt(squares)
+    rain = step.finish(unclipped, coarse)
+    return rain if step.conserves else _with_total_of(unclipped, rain)
+
+
+def _with_total_of(unclipped: np.ndarray, rain: np.ndarray) -> np.ndarray:
+    """Clipping at zero adds rain. Scale each field back to the total that it had before."""
+    before, after = (fields.sum(axis=(1, 2), where=~np.isnan(rain), keepdims=True) for fields in (unclipped, rain))
+    return rain * (before.clip(0) / after.clip(1e-20))
 
 
 def _mean(arrays: Arrays, x: np.ndarray) -> np.ndarray:

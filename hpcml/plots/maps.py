@@ -29,7 +29,7 @@ def map_rows(lat: np.ndarray, lon: np.ndarray, rows: Sequence[MapRow]) -> Figure
     columns = max(len(row.fields) for row in rows)
     width = min(_WIDEST_PANEL, (WIDTH - 1.4) / columns)
     height = width * float(np.clip(stretch * (np.ptp(lat) + 0.1) / (np.ptp(lon) + 0.1), 0.4, 1.4))
-    figure = Figure(figsize=(1.4 + width * columns, 0.4 + (height + 0.3) * len(rows)), layout="constrained")
+    figure = Figure(figsize=(1.4 + width * columns, 0.4 + (height + 0.3) * len(rows)), layout="compressed")
     for row, axes in zip(
         rows, figure.subplots(len(rows), columns, sharex=True, sharey=True, squeeze=False), strict=True
     ):

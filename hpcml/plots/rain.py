@@ -1,5 +1,6 @@
 """Fields of rain side by side, and curves that describe their texture."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ def side_by_side(rows: Mapping[str, Mapping[str, np.ndarray]], label: str) -> Fi
     columns, (height, width) = len(next(iter(rows.values()))), fields[-1].shape
     side = min(2.2, (WIDTH - 1.2) / columns)
     size = (1.2 + side * columns, 0.4 + side * float(np.clip(height / width, 0.4, 1.5)) * len(rows))
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure(figsize=size, layout="compressed")
     colours = matplotlib.colormaps["YlGnBu"].with_extremes(under="white", bad="#cccccc")
     axes = figure.subplots(len(rows), columns, squeeze=False)
     for (name, row), row_axes in zip(rows.items(), axes, strict=True):
@@ -47,7 +48,8 @@ def curves(
     lines: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log: str = "", *, from_zero: bool = True
 ) -> Figure:
     """A panel for each title, and one colour for each label. `log` names the logarithmic axes."""
-    figure, axes = panels(lines, x_label, y_label, 5, 1.92 if len(lines) > 3 else 3)
+    columns = math.ceil(len(lines) / math.ceil(len(lines) / 5))  # in rows of equal length
+    figure, axes = panels(lines, x_label, y_label, columns, 3 if columns <= 3 else 9.6 / columns)
     labels = list(dict.fromkeys(label for by_label in lines.values() for label in by_label))
     free = [label for label in labels if label not in _FIXED]
     colours, keys = {label: _COLOURS[n % len(_COLOURS)] for n, label in enumerate(free)} | _FIXED, {}

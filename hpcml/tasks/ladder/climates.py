@@ -56,7 +56,8 @@ def notes(verdicts: list[dict[str, Any]]) -> list[str]:
     lines: dict[str, list[str]] = {}
     for entry in verdicts:
         who = "Climate invariance of {model}, {climate} against {against}: {verdict}".format_map(entry)
-        lines.setdefault(who, []).append(f"{entry['start']:g} to {entry['end']:g} km")
+        size = f" by {entry['ratio'] - 1:+.1%} of the variance" if entry["verdict"] == BREAKS else ""
+        lines.setdefault(who, []).append(f"{entry['start']:g} to {entry['end']:g} km{size}")
     return [f"{who} ({', '.join(ways)})." for who, ways in lines.items()]
 
 

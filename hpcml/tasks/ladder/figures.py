@@ -5,6 +5,7 @@ import pandas as pd
 from hpcml.plots import rain
 from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.common.task import Picture
+from hpcml.tasks.ladder.tables import TRUTH
 from hpcml.verify.draws import DRY, THRESHOLDS
 
 _BAND = "A band is 1.5 standard deviations over 200 resamplings of the samples."
@@ -34,9 +35,12 @@ def figures(stored: StoredRun, date: str | None) -> list[Picture]:
         chart(stored.table("eigenspectra"), "Eigenspectra", f"{single} {_BAND}", *_EIGEN_AXES),
         chart(extremes, "Extremes", single, "Reached by one cell in so many", "Rain, mm/h", "x"),
     ]
+    rarest = extremes[extremes.source == TRUTH].groupby("variable").y.max()
     for limit in THRESHOLDS:
-        title = f"Fractions skill at {limit:g} mm/h"
-        pictures.append(chart(fractions[fractions.threshold == limit], title, single, "Window, km", "FSS"))
+        reached = fractions[(fractions.threshold == limit) & (fractions.variable.map(rarest) >= limit)]
+        if len(reached):
+            caption = f"{single} Shown where one true cell in {extremes.x.max():,.0f} or more has this much rain."
+            pictures.append(chart(reached, f"Fractions skill at {limit:g} mm/h", caption, "Window, km", "FSS"))
     if any(stored.model(name).row.samples for name in stored.results.members):
         caption = f"Flat is right, and a U means too little spread. Rain under {DRY:g} mm/h counts as none."
         pictures.append(chart(stored.table("ranks"), "Rank histograms", caption, "Draws below the truth", "Share"))

@@ -103,13 +103,15 @@ def same_hours(found: dict[str, float | None]) -> float | None:
 def group(begun: np.ndarray, seconds: np.ndarray, periods: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return each sample's group, and the name of the period that holds the day on which the group began.
 
-    Samples go together if they share a simulation or a UTC day, or lie within three hours. A record that runs on for
-    more than a week is cut into weeks and at the ends of the periods, between its simulations if they are shorter.
-    No sample of the test period shares its time with one of the training.
+    Samples go together if they share a simulation or a UTC day, or lie within three hours or one time step of up to a
+    day. A record that runs on for more than a week is cut into weeks and at the ends of the periods, between its
+    simulations if they are shorter. No sample of the test period shares its time with one of the training.
     """
+    step = np.diff(np.unique(seconds)).min(initial=2 * days.DAY)
+    within = step if _SAME_RAIN_WITHIN < step <= days.DAY else _SAME_RAIN_WITHIN
     order = np.lexsort([seconds, begun])
     starts, reach = begun[order], np.maximum.accumulate(seconds[order])
-    is_apart = (starts[1:] - reach[:-1] > _SAME_RAIN_WITHIN) & (starts[1:] // days.DAY > reach[:-1] // days.DAY)
+    is_apart = (starts[1:] - reach[:-1] > within) & (starts[1:] // days.DAY > reach[:-1] // days.DAY)
     run = np.empty(len(order), int)
     run[order] = np.cumsum([0, *is_apart])
     first, last = starts[np.flatnonzero([True, *is_apart])][run], reach[np.flatnonzero([*is_apart, True])][run]
