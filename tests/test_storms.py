@@ -166,6 +166,7 @@ def test_unlabelled_cells_are_predicted_and_not_scored_at_any_step(data, tmp_pat
     tables = (pd.read_csv(tmp_path / path) for path in ("tables/monthly.csv", "scenarios/same/monthly.csv"))
     means = [table.query("model == 'twopart' and member == 'ensemble' and month > 200300").value for table in tables]
     np.testing.assert_allclose(*means, rtol=1e-5)
+    assert xr.load_dataset(tmp_path / "maps/same.nc").probability_mean_reference.units == "per cell and 12 hours"
     file = found.predictions("twopart")
     assert file.time.dt.hour.values[:3].tolist() == [0, 12, 0]
     assert file.probability.notnull().all()

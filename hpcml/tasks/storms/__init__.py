@@ -62,7 +62,8 @@ class StormsTask(EventsTask):
         return calibrate(values, *stored.results.fitted.calibration[model]).astype(np.float32)
 
     def units(self, schema: Schema) -> dict[str, str]:
-        return {"probability": "share of cells"}
+        labels = schema.manifest.target_shape[0]
+        return {"probability": "per cell and day" if labels == 1 else f"per cell and {24 // labels} hours"}
 
     def writer(self, stored: StoredRun, model: str, is_weather: bool = False, draws: int | None = None) -> Writer:
         from hpcml.tasks.storms.files import as_dataset

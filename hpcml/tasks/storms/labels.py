@@ -28,7 +28,9 @@ class _Labels(TargetSource):
         self.manifest = Manifest(target_shape=self.shape, history=history, day_start=self.day_start)
 
     def summarise(self, y: Tally) -> str:
-        return f"{int(y.total.sum())} storms among {int(y.count.sum())} labels"
+        is_labelled = (y.count > 0).any(axis=0)
+        where = "" if is_labelled.all() else f", in {is_labelled.sum()} of the {is_labelled.size} cells"
+        return f"{int(y.total.sum())} storms among {int(y.count.sum())} labels{where}"
 
     def extras(self, training: Tally) -> Extras:
         constants = {
