@@ -16,6 +16,7 @@ from hpcml import Experiment, InputError, api
 from hpcml.data.shards.reader import Shards
 from hpcml.models import boosting, storm_nets
 from hpcml.physics import convection
+from hpcml.plots.maps import MapRow, map_rows
 from hpcml.tasks.storms import demo
 from hpcml.tasks.storms.histories import histories
 from hpcml.verify import storms
@@ -211,6 +212,14 @@ def test_calibration_undoes_a_planted_distortion_and_the_threshold_maximises_f1(
     precision, recall, _ = metrics.precision_recall_curve(event, expit(log_odds))
     found = metrics.f1_score(event, expit(log_odds) > best_threshold(expit(log_odds), event, "f1"))
     assert found == pytest.approx((2 * precision * recall / (precision + recall + 1e-12)).max(), abs=0.003)
+
+
+def test_the_titles_of_two_maps_are_not_cut_off():
+    lon, lat = np.meshgrid(np.linspace(-10, 5, 7), np.linspace(35, 45, 5))
+    figure = map_rows(lat, lon, [MapRow({"observed": lat, "twopart": lat}, "frequency, %", "YlOrBr")])
+    figure.set_dpi(150)
+    figure.draw_without_rendering()
+    assert figure.get_tightbbox().y1 <= figure.get_figheight()
 
 
 def test_indices_serve_the_other_tasks_too(data, tmp_path):
