@@ -16,6 +16,7 @@ from hpcml import Experiment, InputError, api
 from hpcml.data.shards.reader import Shards
 from hpcml.models import boosting, storm_nets
 from hpcml.physics import convection
+from hpcml.plots.maps import MapRow, map_rows
 from hpcml.tasks.storms import demo
 from hpcml.tasks.storms.histories import histories
 from hpcml.verify import storms
@@ -166,6 +167,7 @@ def test_unlabelled_cells_are_predicted_and_not_scored_at_any_step(data, tmp_pat
     tables = (pd.read_csv(tmp_path / path) for path in ("tables/monthly.csv", "scenarios/same/monthly.csv"))
     means = [table.query("model == 'twopart' and member == 'ensemble' and month > 200300").value for table in tables]
     np.testing.assert_allclose(*means, rtol=1e-5)
+    assert xr.load_dataset(tmp_path / "maps/same.nc").probability_mean_reference.units == "per cell and 12 hours"
     file = found.predictions("twopart")
     assert file.time.dt.hour.values[:3].tolist() == [0, 12, 0]
     assert file.probability.notnull().all()
@@ -210,6 +212,14 @@ def test_calibration_undoes_a_planted_distortion_and_the_threshold_maximises_f1(
     precision, recall, _ = metrics.precision_recall_curve(event, expit(log_odds))
     found = metrics.f1_score(event, expit(log_odds) > best_threshold(expit(log_odds), event, "f1"))
     assert found == pytest.approx((2 * precision * recall / (precision + recall + 1e-12)).max(), abs=0.003)
+
+
+def test_the_titles_of_two_maps_are_not_cut_off():
+    lon, lat = np.meshgrid(np.linspace(-10, 5, 7), np.linspace(35, 45, 5))
+    figure = map_rows(lat, lon, [MapRow({"observed": lat, "twopart": lat}, "frequency, %", "YlOrBr")])
+    figure.set_dpi(150)
+    figure.draw_without_rendering()
+    assert figure.get_tightbbox().y1 <= figure.get_figheight()
 
 
 def test_indices_serve_the_other_tasks_too(data, tmp_path):
