@@ -106,6 +106,13 @@ def test_heavy_rain_in_a_climate_model(real_data, tmp_path):
 
     p, maps = found.scenario("cnrm", "twopart").probability, xr.load_dataset(tmp_path / "maps/cnrm.nc").squeeze()
     change = p.sel(time=slice("2080", None)).mean("time") - p.sel(time=slice("1997-02")).mean("time")
-    np.testing.assert_allclose(maps.probability_mean_change, change, atol=2e-4)
+    np.testing.assert_allclose(maps.probability_mean_change.sel(model="twopart"), change, atol=2e-4)
     assert maps.probability_mean_change.units == "per cell and day"
     assert 'alt="Map of the change under cnrm"' in page
+
+    own = [xr.load_dataset(path).pr.interp(lat=40, lon=-5) for path in sorted(real_data.glob("iberia/cnrm_*.nc"))]
+    own = xr.concat(own, "time")
+    frequency = (wettest.sel(lat=16, lon=-2) >= 20).mean().item()
+    limit = own.sel(time=slice("1997-02")).quantile(1 - frequency)
+    np.testing.assert_array_equal(found.scenario("cnrm", "climate-model").probability.sel(lat=40, lon=-5), own > limit)
+    assert "The climate model's own change is" in page

@@ -218,3 +218,18 @@ def test_any_predictors_measure_a_uniform_warming_and_lose_it(names):
     warming = Warming([Channel(name=name, units=unit) for name, unit in zip(names, units, strict=True)])
     np.testing.assert_allclose(warming.kelvin(changed, usual), 4, rtol=0.03)
     np.testing.assert_allclose(warming.removed(changed, changed, usual), usual, rtol=0.025)
+
+
+@pytest.mark.parametrize(("condition", "sign"), [("tx >= 289", 1), ("tn < 277.5", -1)])
+def test_the_climate_models_own_events_stand_beside_a_projection(data, tmp_path, condition, sign):
+    target = {"files": "observed.nc", "where": [condition]}
+    run = hpcml.run(experiment(data, task="events", target=target, train={"models": ["logreg"]}), tmp_path / "run")
+    observed = xr.load_dataset(data / "observed.nc").sel(time=slice("2000"))
+    frequency = ((observed.tx >= 289) if sign > 0 else (observed.tn < 277.5)).any(["lat", "lon"]).mean().item()
+    own = run.scenario("one", "climate-model").probability
+    assert 0.02 < frequency < 0.5
+    assert own.sel(time=slice("2000")).mean().item() == pytest.approx(frequency, abs=0.002)
+    assert own.sel(time=slice("2081", None)).mean().item() == pytest.approx((1 + sign) / 2, abs=0.05)
+    page = (run.path / "report.html").read_text()
+    assert "The climate model's own change is" in page
+    assert sign < 0 or "logreg <strong>damps</strong>" in page

@@ -200,7 +200,7 @@ class Experiment(Section):
         variants.check_names("scenarios", self.scenarios, ("validation", "test"))
         for name, scenario in self.scenarios.items():
             try:
-                known = [*self.predictors.variables, *getattr(self.target, "variables", ())]
+                known = [*self.predictors.variables, *self.target.names_in_files]
                 scenario.check_names(known, "variables", *STATEMENTS)
             except ValueError as error:
                 raise ValueError(f"scenarios.{name}.{error}") from None

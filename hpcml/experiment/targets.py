@@ -38,6 +38,11 @@ class Target(GriddedInput):
     def lead_days(self) -> int:
         return 0
 
+    @property
+    def names_in_files(self) -> list[str]:
+        """The variables that a scenario's files may hold too."""
+        return []
+
     def adapt(self, rows: Mapping[str, Row]) -> Mapping[str, Row]:
         """The task's models, with the defaults that depend on the target."""
         return rows
@@ -65,6 +70,10 @@ class EventsTarget(Target):
     @property
     def conditions(self) -> list[Condition]:
         return [Condition.parse(text) for text in self.where]
+
+    @property
+    def names_in_files(self) -> list[str]:
+        return [condition.name for condition in self.conditions if self.files]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -121,6 +130,10 @@ class FieldsTarget(Target):
     @property
     def lead_days(self) -> int:
         return self.lead or 0
+
+    @property
+    def names_in_files(self) -> list[str]:
+        return self.variables
 
     def adapt(self, rows: Mapping[str, Row]) -> Mapping[str, Row]:
         head = "additive" if self.ordered else "shared"

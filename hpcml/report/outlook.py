@@ -22,6 +22,9 @@ class Outlook:
 
     @cached_property
     def indices(self) -> pd.DataFrame:
+        """Probabilities have only the change of their mean, over the cells that have labels."""
+        if not self.stored.schema.manifest.variables and self.contents.projections:
+            return self.contents.of_ensembles("changes").assign(index="mean", quantity="change")
         return self._table("scenario_indices", ["scenario", "model", "variable", "index", "quantity", "period"])
 
     @cached_property

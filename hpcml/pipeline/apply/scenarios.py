@@ -30,6 +30,7 @@ from hpcml.store.folder import RunFolder
 from hpcml.store.inputs import InputFiles
 from hpcml.tasks.common import new_inputs
 from hpcml.tasks.common.daily_task import DailyTask
+from hpcml.tasks.common.own_values import OwnValues
 from hpcml.tasks.common.results import read_results
 from hpcml.tasks.common.trained import TrainedModels
 from hpcml.workers.worker import Seat
@@ -297,9 +298,10 @@ class Join:
     def _write_baselines(self, joiner: joining.Joiner, about: dict[str, str], notes: list[str]) -> list[str]:
         """They serve only for comparison, so a fault in them costs no projection."""
         scenario, plan, written = self.scenario, self.scenario.plan, []
-        given = list(scenario.inputs.paths), scenario.section, plan.experiment, plan.shards(SOURCE_GRID), joiner.days
+        shards, day_start = plan.shards(SOURCE_GRID), plan.experiment.predictors.day_start
+        files = OwnValues(list(scenario.inputs.paths), scenario.section, shards.manifest, day_start, notes)
         try:
-            for name, baseline in scenario.task.baselines(*given, notes).items():
+            for name, baseline in scenario.task.baselines(files, plan.experiment, shards, joiner.days).items():
                 joiner.write_baseline(name, *baseline, {"reference_period": about["reference_period"]})
                 written.append(name)
         except DiskFullError:

@@ -12,7 +12,7 @@ from hpcml.store.fingerprints import Recipe, as_stored, changes
 from hpcml.store.inputs import InputFiles
 from hpcml.store.versions import FORMAT_VERSION
 
-READER = 2  # raise it when files are read differently, so that stored shards are checked against them again
+READER = 3  # raise it when files are read differently, so that stored shards are checked against them again
 
 
 def recipe_of(experiment: Experiment, inputs: Mapping[str, InputFiles], manifest: Manifest) -> Recipe:

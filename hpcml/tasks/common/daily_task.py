@@ -17,7 +17,6 @@ from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.errors import InputError
 from hpcml.experiment import Experiment
-from hpcml.experiment.sections import Scenario
 from hpcml.experiment.variants import Model
 from hpcml.models.table import DRAWS
 from hpcml.tasks.common.sources import Sources
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from hpcml.tasks.common.day_sources import TargetSource
     from hpcml.tasks.common.forecast import Forecast
     from hpcml.tasks.common.new_inputs import Inputs
+    from hpcml.tasks.common.own_values import OwnValues
     from hpcml.tasks.common.results import StoredRun
     from hpcml.tasks.common.trained import TrainedModels
     from hpcml.verify.climates import Season
@@ -77,16 +77,10 @@ class DailyTask(Task):
     def indexer(self, schema: Schema) -> SeasonIndexer | None:
         return None
 
+    @abstractmethod
     def baselines(
-        self,
-        paths: list[Path],
-        section: Scenario,
-        experiment: Experiment,
-        shards: Shards,
-        days: np.ndarray,
-        notes: list[str],
-    ) -> dict[str, Baseline]:
-        return {}
+        self, files: OwnValues, experiment: Experiment, shards: Shards, days: np.ndarray
+    ) -> dict[str, Baseline]: ...
 
     def open_sources(self, experiment: Experiment, paths: dict[str, list[Path]]) -> Sources:
         from hpcml.data.predictors.source import PredictorSource

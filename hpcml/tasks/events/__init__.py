@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
@@ -14,12 +16,14 @@ from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.experiment.targets import EventsTarget
 from hpcml.experiment.variants import Model
-from hpcml.tasks.common.daily_task import DailyTask, Writer
+from hpcml.tasks.common.daily_task import Baseline, DailyTask, Writer
+from hpcml.tasks.common.ensembles import CLIMATE_MODEL
 from hpcml.tasks.common.task import Evaluation, Outputs
 
 if TYPE_CHECKING:
     from hpcml.data.predictors.source import PredictorSource
     from hpcml.tasks.common.day_sources import TargetSource
+    from hpcml.tasks.common.own_values import OwnValues
     from hpcml.tasks.common.results import StoredRun
 
 
@@ -56,8 +60,20 @@ class EventsTask(DailyTask):
         return {"probability": "share of days"}
 
     def writer(self, stored: StoredRun, model: str, is_weather: bool = False, draws: int | None = None) -> Writer:
-        from hpcml.tasks.events.files import as_dataset
-
         if draws:
             raise InputError("this task gives probabilities, and no draws.")
-        return partial(as_dataset, stored.results.fitted.thresholds[model])
+        return self._writer(stored.schema, stored.results.fitted.thresholds[model])
+
+    def baselines(
+        self, files: OwnValues, experiment: Experiment, shards: Shards, days: np.ndarray
+    ) -> dict[str, Baseline]:
+        from hpcml.tasks.events.climate_model import own_events
+
+        assert isinstance(experiment.target, EventsTarget)
+        read = own_events(files, experiment.target, shards, days, files.section.reference or experiment.split.train)
+        return {CLIMATE_MODEL: Baseline(read, self._writer(shards, 0.5))} if read else {}
+
+    def _writer(self, schema: Schema, threshold: float) -> Writer:
+        from hpcml.tasks.events.files import as_dataset
+
+        return partial(as_dataset, threshold)

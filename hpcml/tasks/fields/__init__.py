@@ -18,7 +18,6 @@ from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
 from hpcml.errors import InputError, naming
 from hpcml.experiment import Experiment
-from hpcml.experiment.sections import Scenario
 from hpcml.experiment.variants import Model
 from hpcml.models.table import MOST_DENSE_WEIGHTS, check_dense_layer
 from hpcml.store.arrays import read_arrays
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from hpcml.tasks.common.day_sources import TargetSource
     from hpcml.tasks.common.forecast import Forecast
     from hpcml.tasks.common.new_inputs import Inputs
+    from hpcml.tasks.common.own_values import OwnValues
     from hpcml.tasks.common.results import StoredRun
     from hpcml.tasks.common.trained import TrainedModels
 
@@ -124,19 +124,13 @@ class FieldsTask(DailyTask):
         return Indexer(schema, schema.arrays(OBSERVED_FILE))
 
     def baselines(
-        self,
-        paths: list[Path],
-        section: Scenario,
-        experiment: Experiment,
-        shards: Shards,
-        days: np.ndarray,
-        notes: list[str],
+        self, files: OwnValues, experiment: Experiment, shards: Shards, days: np.ndarray
     ) -> dict[str, Baseline]:
         from hpcml.tasks.fields.climate_model import ClimateModel, open_variables
         from hpcml.tasks.fields.files import Datasets
 
-        if not (found := open_variables(paths, section, shards.manifest, experiment.predictors.day_start, notes)):
+        if not (found := open_variables(files)):
             return {}
-        model = ClimateModel(found, shards, days, section.reference or experiment.split.train)
+        model = ClimateModel(found, shards, days, files.section.reference or experiment.split.train)
         writer = Datasets(shards, is_weather=True, only=[variable.name for variable in found.values()])
         return {name: Baseline(read, writer) for name, read in model.versions().items()}

@@ -3,65 +3,35 @@
 They stand beside the results for comparison, and no trained model sees them.
 """
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
-from pathlib import Path
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
 from hpcml.data.days import stamps, within
 from hpcml.data.grids import regrid
-from hpcml.data.predictors.regridding import around
-from hpcml.data.quantities import names
-from hpcml.data.series.daily import DailyVariable, find_variables
-from hpcml.data.shards.manifest import Channel, Manifest, Variable
+from hpcml.data.series.daily import DailyVariable
+from hpcml.data.shards.manifest import Channel
 from hpcml.data.shards.reader import Shards
-from hpcml.errors import InputError
 from hpcml.experiment.periods import Period
-from hpcml.experiment.sections import STATEMENTS, GriddedInput, Scenario
 from hpcml.models import quantile_mapping
 from hpcml.tasks.common.ensembles import CLIMATE_MODEL, MAPPED_CLIMATE_MODEL
-from hpcml.tasks.fields.indices import extreme_of
+from hpcml.tasks.common.own_values import OwnValues, extreme_of, temperature_name
 from hpcml.tasks.fields.variables import in_order
 from hpcml.verify.trends import climate_periods
 
-_MEAN_TEMPERATURES = ("tmean", "tg", "tavg", "tm", "temp", "temperature", "t2m")
 _FEWEST_DAYS = 60  # of a month, for its quantiles
 
 
-def open_variables(
-    paths: list[Path], section: Scenario, manifest: Manifest, day_start: int, notes: list[str]
-) -> dict[int, DailyVariable]:
+def open_variables(files: OwnValues) -> dict[int, DailyVariable]:
     """Those of the target's variables that the files hold, by their numbers."""
-    region, found = around(regrid.Grid.from_axes(manifest.lat, manifest.lon)), {}
-    reading = GriddedInput(**{key: getattr(section, key) for key in STATEMENTS})
-    for number, variable in enumerate(manifest.variables):
-        asked, seen = section.variables.get(variable.name), list[str]()
-        matches = partial(_matches, _quantities(variable, asked), seen)
-        try:
-            layouts = find_variables(paths, [variable.name], region, optional=section.select, matches=matches)
-            like = Channel(name=variable.name, units=variable.units, statistic=extreme_of(variable) or "mean")
-            daily = DailyVariable(variable.name, layouts[variable.name], reading, day_start, like)
-            if daily.grid is not None and len(daily.grid.shape) == 2:
-                found[number] = daily
-        except InputError as refusal:
-            if asked or seen:
-                notes.append(f"The climate model's own {variable.name} is left out: {refusal}")
+    found = {}
+    for number, variable in enumerate(files.manifest.variables):
+        name, extreme = variable.name, extreme_of(variable.name, variable.attributes)
+        model_name = "pr" if variable.is_rain else temperature_name(name, extreme) if variable.is_temperature else name
+        if daily := files.open(name, model_name, Channel(name=name, units=variable.units, statistic=extreme or "mean")):
+            found[number] = daily
     return found
-
-
-def _matches(wanted: set, seen: list[str], _: str, present: Mapping[str, float | None]) -> list[str]:
-    keys = [key for key, level in present.items() if names.quantity(key, level) in wanted][:1]
-    seen += keys
-    return keys
-
-
-def _quantities(variable: Variable, asked: str | None) -> set[tuple[str, float | None]]:
-    spellings = [variable.name, *["pr"] * variable.is_rain]
-    if variable.is_temperature and "@" not in variable.name:
-        usual = "tas" if variable.name.lower() in _MEAN_TEMPERATURES else variable.name
-        spellings.append({"max": "tasmax", "min": "tasmin", None: usual}[extreme_of(variable)])
-    return set(map(names.quantity, [asked] if asked else spellings))
 
 
 class ClimateModel:

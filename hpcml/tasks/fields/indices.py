@@ -5,10 +5,10 @@ from scipy.spatial import KDTree
 
 from hpcml.data.days import stamps
 from hpcml.data.grids.regrid import Grid
-from hpcml.data.quantities import kinds, units
-from hpcml.data.shards.manifest import Variable
+from hpcml.data.quantities import units
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
+from hpcml.tasks.common.own_values import extreme_of
 from hpcml.tasks.common.task import Arrays
 from hpcml.verify import indices
 from hpcml.verify.bootstrap import ratio
@@ -20,12 +20,6 @@ OBSERVED_FILE = "observed.safetensors"
 _LEAST_KNOWN = 0.8  # of a season's days at a point
 _EDGES = np.geomspace(WET, 1000, 97)  # mm a day
 _MOST_DRAWS, _MOST_VALUES = 4, 2**25  # of one season
-
-
-def extreme_of(variable: Variable) -> str | None:
-    """Whether a temperature is the day's "max" or its "min"."""
-    said = {"tx": "max", "tn": "min"}.get(variable.name.lower()) or kinds.extreme(variable.name, variable.attributes)
-    return said or next((word for word in ("max", "min") if f"daily {word}" in str(variable.attributes)), None)
 
 
 def measure_observed(shards: Shards) -> Arrays:
@@ -71,9 +65,9 @@ class Indexer:
             del found["spread"]
         elif variable.is_temperature:
             factor, offset = units.conversion("degC", variable.units) or (1, 0)
-            if extreme_of(variable) != "min":
+            if extreme_of(variable.name, variable.attributes) != "min":
                 found |= indices.of_maxima(values, indices.SUMMER * factor + offset)
-            if extreme_of(variable) != "max":
+            if extreme_of(variable.name, variable.attributes) != "max":
                 found |= indices.of_minima(values, indices.FROST * factor + offset)
         known = ~np.isnan(values)
         has_season = known.mean(axis=0) >= _LEAST_KNOWN

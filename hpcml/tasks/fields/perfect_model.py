@@ -13,6 +13,7 @@ from hpcml.errors import InputError, unknown
 from hpcml.experiment import Experiment
 from hpcml.experiment.sections import BY_VARIABLE, STATEMENTS
 from hpcml.tasks.common.ensembles import CLIMATE_MODEL, MAPPED_CLIMATE_MODEL
+from hpcml.tasks.common.own_values import OwnValues
 from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.fields import climate_model
 from hpcml.verify.indices import ROBUST_TO_BIAS
@@ -24,7 +25,7 @@ def settings_for(stored: StoredRun, experiment: Experiment, scenario: str) -> di
         raise InputError(unknown("scenario", scenario, experiment.scenarios))
     section, manifest, notes = experiment.scenarios[scenario], stored.results.data, list[str]()
     paths, day_start = find_files(section.files), experiment.predictors.day_start
-    if not (found := climate_model.open_variables(paths, section, manifest, day_start, notes)):
+    if not (found := climate_model.open_variables(OwnValues(paths, section, manifest, day_start, notes))):
         raise InputError(
             f"the files of {scenario} hold none of the target's variables, so there is no truth to judge by. Add "
             f'them, or name one as in variables = {{ tmax = "tasmax" }}. {" ".join(notes)}'.strip()

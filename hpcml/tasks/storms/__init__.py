@@ -12,7 +12,6 @@ import numpy as np
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
 from hpcml.data.shards.tally import Tally
-from hpcml.errors import InputError
 from hpcml.experiment import Experiment
 from hpcml.experiment.variants import Model
 from hpcml.tasks.common.daily_task import Writer
@@ -65,9 +64,7 @@ class StormsTask(EventsTask):
         labels = schema.manifest.target_shape[0]
         return {"probability": "per cell and day" if labels == 1 else f"per cell and {24 // labels} hours"}
 
-    def writer(self, stored: StoredRun, model: str, is_weather: bool = False, draws: int | None = None) -> Writer:
+    def _writer(self, schema: Schema, threshold: float) -> Writer:
         from hpcml.tasks.storms.files import as_dataset
 
-        if draws:
-            raise InputError("this task gives probabilities, and no draws.")
-        return partial(as_dataset, stored.schema, stored.results.fitted.thresholds[model])
+        return partial(as_dataset, schema, threshold)
