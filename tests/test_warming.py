@@ -100,6 +100,8 @@ def test_heavy_rain_gains_while_its_mean_stays_and_other_variables_see_the_warmt
     )
     assert gain == pytest.approx(100 * np.expm1(0.05 * 6), abs=12)
     assert change(run, "one", "linear", "snd") < -0.5
+    snow = run.scenario("one", "blend").snd
+    assert snow.sel(time=slice("2081", None)).mean() < 0.5 * snow.sel(time=slice("2002")).mean()
 
 
 def test_the_plain_name_is_weather_and_the_files_say_so(run):
@@ -198,7 +200,14 @@ def test_another_ranking_and_number_of_draws_train_nothing(run, data, tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    [("t@850", "q@850", "z@500"), ("z@500", "z@1000", "q@850"), ("z@500",), ("q@850",), ("t@200", "t2m", "tcw")],
+    [
+        ("t@850", "q@850", "z@500"),
+        ("z@500", "z@1000", "q@850"),
+        ("z@500",),
+        ("q@850",),
+        ("t@200", "t2m", "tcw"),
+        ("sst", "T850", "QV850", "H500", "pr_wtr"),
+    ],
 )
 def test_any_predictors_measure_a_uniform_warming_and_lose_it(names):
     def air(warming):
@@ -212,6 +221,8 @@ def test_any_predictors_measure_a_uniform_warming_and_lose_it(names):
             "z@500": (np.array([54000.0, 56000]) + lifted, "m2 s-2"),
             "z@1000": (np.array([100.0, 120]), "m"),
         }
+        fields |= {"T850": fields["t@850"], "QV850": fields["q@850"], "H500": fields["z@500"], "pr_wtr": fields["tcw"]}
+        fields["sst"] = (np.array([285.0, 287]) + 0.6 * warming, "K")
         return np.array([fields[name][0] for name in names])[None, :, None], [fields[name][1] for name in names]
 
     (usual, units), (changed, _) = air(0), air(4)
@@ -233,3 +244,43 @@ def test_the_climate_models_own_events_stand_beside_a_projection(data, tmp_path,
     page = (run.path / "report.html").read_text()
     assert "The climate model's own change is" in page
     assert sign < 0 or "logreg <strong>damps</strong>" in page
+
+
+def test_pressure_winds_and_relative_humidity_keep_their_change():
+    units = {"SLP": "hPa", "wind": "m/s", "RH": "%", "tcc": "(0 - 1)", "pr": "mm day-1", "t2m": "K"}
+    usual, warming = np.ones((1, 6, 1, 2)), Warming([Channel(name=name, units=unit) for name, unit in units.items()])
+    np.testing.assert_array_equal(warming.removed(2 * usual, 2 * usual, usual)[0, :, 0, 0], [2, 2, 2, 2, 2, 1])
+
+
+def test_snowfall_shares_degree_days_and_the_seasons_of_rain(tmp_path):
+    def with_others(fields):
+        air, is_january = fields.tasmin + 3, fields.time.dt.month == 1
+        fields["prsn"] = (fields.pr * (air < 282.5)).assign_attrs(units="m s-1", long_name="snow")
+        fields["clt"] = (
+            (95 + (101300 - fields.psl) / 20 + 20 * (air - fields.ta850 / 3) % 7).clip(0, 100).assign_attrs(units="%")
+        )
+        fields["hdd"] = (291 - air).assign_attrs(units="K", long_name="Heating degree days")
+        fields["pr"] = fields.pr.copy(data=fields.pr * xr.where(is_january, 0.2, 1))
+        # Two months that lie apart, so that they have climates of their own.
+        return fields.assign_coords(time=fields.time + xr.where(is_january, 0, 150).astype("m8[D]"))
+
+    past = with_others(world(PAST, 0, 0))
+    past.assign(usual=past.pr.mean("time", keep_attrs=True)).to_netcdf(tmp_path / "observed.nc")
+    past.sel(time=slice("2000")).to_netcdf(tmp_path / "model1_past.nc")
+    with_others(world(range(2083, 2095), 4, 0)).to_netcdf(tmp_path / "model1_future.nc")
+    variables = "pr", "prsn", "clt", "hdd"
+    run = hpcml.run(
+        experiment(tmp_path, variables, ("psl", "ta850", "hus850", "usual"), train={"models": ["ridge"]}),
+        tmp_path / "run",
+    )
+    file = run.scenario("one")
+    before, after = file.sel(time=slice("2000")), file.sel(time=slice("2083", "2092"))
+    assert (before.prsn_draws > 0).mean().item() == pytest.approx((past.prsn > 0).mean().item(), abs=0.03)
+    assert after.prsn_draws.mean() < 0.6 * before.prsn_draws.mean()
+    assert file.clt_draws.max() == 100
+    assert change(run, "one", "ridge", "hdd") < 0
+    monthly = after.pr_draws.groupby("time.month").mean(...) / before.pr_draws.groupby("time.month").mean(...)
+    np.testing.assert_allclose(monthly.sel(month=[1, 7]), 1, atol=0.08)
+    assert after.pr_draws.quantile(0.998) > 1.1 * before.pr_draws.quantile(0.998)  # though `usual` is in mm a day
+    assert "ta850 0.0" not in file.comment.partition("Inputs of 2083")[2]
+    assert run.perfect_model().loc["hdd"].true_value.tolist() == pytest.approx([-4], abs=0.1)

@@ -2,6 +2,7 @@
 
 A table gives the distribution of the truth for each size of the prediction, pooled over the points in their own
 scales. A Gaussian copula joins the points, variables and days as the errors were joined. docs/weather.md tells more.
+`is_rain` also marks any other variable that is often zero and never less.
 """
 
 from collections.abc import Callable, Iterable
@@ -146,7 +147,7 @@ def _scales(pieces: Iterable[HeldOutDays], is_rain: list[bool]) -> Arrays:
     wet = np.array(is_rain)[:, None]
     found = {
         "usual": np.where(wet, 0, usual),
-        "spread": np.where(wet, squared_rain / rain.clip(1e-9), np.sqrt((squares - usual**2).clip(0))),
+        "spread": np.where(wet, squared_rain / rain.clip(1e-30), np.sqrt((squares - usual**2).clip(0))),
         "bias": np.where(wet, 0, bias),
     }
     found["scale"] = np.where(wet, found["spread"], np.sqrt((squared_error - bias**2).clip(0)))
@@ -159,7 +160,8 @@ def _scaled(arrays: Arrays, piece: HeldOutDays) -> tuple[np.ndarray, np.ndarray]
     """The prediction, and the rain itself or any other variable's error, in the scales of their point and month."""
     usual, spread, bias, scale = (arrays[name][piece.months] for name in ("usual", "spread", "bias", "scale"))
     outcome = np.where(arrays["is_rain"][:, None], piece.truth + 0 * piece.mean, piece.truth - piece.mean - bias)
-    return (piece.mean - usual) / spread, outcome / scale
+    size = (piece.mean - usual) / spread
+    return np.where(arrays["is_rain"][:, None], size.clip(0), size), outcome / scale
 
 
 def _table(size: np.ndarray, outcome: np.ndarray, is_rain: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -22,10 +22,13 @@ class Outlook:
 
     @cached_property
     def indices(self) -> pd.DataFrame:
-        """Probabilities have only the change of their mean, over the cells that have labels."""
-        if not self.stored.schema.manifest.variables and self.contents.projections:
-            return self.contents.of_ensembles("changes").assign(index="mean", quantity="change")
-        return self._table("scenario_indices", ["scenario", "model", "variable", "index", "quantity", "period"])
+        """The mean's change is the headline's. Probabilities have no more than that, over the cells with labels."""
+        table = self._table("scenario_indices", ["scenario", "model", "variable", "index", "quantity", "period"])
+        if not self.contents.projections:
+            return table
+        means = self.contents.of_ensembles("changes").assign(index="mean", quantity="change")
+        others = table[(table["index"] != "mean") | (table.quantity != "change")]
+        return pd.concat([means, others]) if self.stored.schema.manifest.variables and len(others) else means
 
     @cached_property
     def groups(self) -> list[Group]:

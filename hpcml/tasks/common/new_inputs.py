@@ -19,7 +19,7 @@ from hpcml.data.predictors.adjustment import (
 from hpcml.data.predictors.climate import TrainingClimate
 from hpcml.data.predictors.likeness import Likeness
 from hpcml.data.predictors.new_files import NewDays
-from hpcml.data.predictors.warming import Warming
+from hpcml.data.predictors.warming import Warming, needs_the_warmth
 from hpcml.data.shards.schema import has_history
 from hpcml.errors import InputError
 from hpcml.verify.trends import climate_periods
@@ -69,7 +69,7 @@ def inputs_of(
     Days that lack a value are left out, and counted in `gaps` under their variable. A year that has nothing in common
     with the training climate is refused at its end.
     """
-    before, calendar = climate.schema.days_before, source.source.calendar
+    before, calendar, variables = climate.schema.days_before, source.source.calendar, climate.schema.manifest.variables
     for year in years:
         likeness = Likeness(climate, source.source)
         for days, months, x, earlier in source.of_year(year, most, before):
@@ -87,10 +87,9 @@ def inputs_of(
             if running is None:
                 yield Inputs(days[rows], samples, means, climate.share_outside(x[rows]))
             else:
-                x, kelvin = _without_warming(x, year, months, climate, adjust, running)
-                yield Inputs(
-                    days, samples, means, climate.share_outside(x), climate.as_in_shards(x, days, calendar), kelvin
-                )
+                cooled, kelvin = _without_warming(x, year, months, climate, adjust, running)
+                outside = climate.share_outside(x if any(map(needs_the_warmth, variables)) else cooled)
+                yield Inputs(days, samples, means, outside, climate.as_in_shards(cooled, days, calendar), kelvin)
         likeness.check(year)
 
 

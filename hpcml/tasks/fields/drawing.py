@@ -7,6 +7,9 @@ from functools import partial
 import numpy as np
 
 from hpcml.data.days import stamps
+from hpcml.data.predictors.warming import follows_the_air
+from hpcml.data.quantities import names, units
+from hpcml.data.shards.manifest import Variable
 from hpcml.data.shards.sampler import random_of_day
 from hpcml.data.shards.schema import Schema
 from hpcml.experiment.variants import Model
@@ -24,6 +27,14 @@ def file_of(model: str) -> str:
     return f"weather-{model}.safetensors"
 
 
+def limits(variable: Variable, lowest: float, highest: float) -> tuple[float, float]:
+    """What a draw cannot pass, from the variable's kind and its range in the training period."""
+    is_share = variable.units == "%" or names.is_share(variable.name, None) or variable.units in ("1", "(0 - 1)")
+    whole = (units.conversion("1", variable.units) or (1,))[0]
+    has_floor = lowest >= 0 and not follows_the_air(variable)
+    return 0 if has_floor else -np.inf, max(whole, highest) if is_share and highest <= 1.1 * whole else np.inf
+
+
 def count_draws(models: Mapping[str, Model], name: str) -> int:
     """The blend has as many as any of the models."""
     return max(model.settings.get("draws", DRAWS) for model in models.values() if name in (model.name, "blend"))
@@ -39,13 +50,13 @@ class Weather:
     count: int
 
     def add_draws(self, forecast: Forecast, days: np.ndarray, calendar: str, points: slice = _EVERYWHERE) -> Forecast:
-        draws, kelvin = forecast.draws, forecast.warming
+        draws, kelvin, months = forecast.draws, forecast.warming, stamps(days, calendar) // 100 % 100 - 1
         if draws is None:
             shift = np.zeros((1, 1, 1), "f4") if kelvin is None else warming.shifts(self.schema, kelvin)
-            months, randoms = stamps(days, calendar) // 100 % 100 - 1, partial(random_of_day, self.seed)
+            randoms = partial(random_of_day, self.seed)
             draws = weather.draw(self.arrays, forecast.mean - shift, days, months, randoms, self.count, points)
             draws += shift[:, None]
-            np.maximum(draws, self.arrays["least"], out=draws)
+            draws.clip(*self.arrays["limits"], out=draws)
         if kelvin is not None:
-            warming.intensify(self.schema, draws, kelvin)
+            warming.intensify(self.schema, draws, kelvin, months)
         return replace(forecast, draws=in_order(draws) if self.schema.manifest.ordered else draws)

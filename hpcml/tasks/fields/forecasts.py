@@ -18,11 +18,12 @@ from hpcml.tasks.common.folds import HeldOut
 from hpcml.tasks.common.forecast import Forecast, ensemble_of, mean_of
 from hpcml.tasks.common.task import Outputs
 from hpcml.tasks.fields.columns import Columns
-from hpcml.tasks.fields.drawing import Weather, count_draws
+from hpcml.tasks.fields.drawing import Weather, count_draws, limits
 from hpcml.verify.combining import weights_from_products
 
 VALUES_A_PIECE = 2**23
 
+_ZEROS_LIKE_RAIN = 0.05  # of the values
 _EVERYTHING = slice(None)
 
 
@@ -110,10 +111,10 @@ class Forecasts(HeldOut):
                 yield weather.HeldOutDays(*(values[is_known[span]] for values in piece))
 
         if name == "blend" or not self.models[name].row.samples:
-            arrays = weather.fit(held_out, int(is_known.sum()), [variable.is_rain for variable in manifest.variables])
-            lowest = self.shards.tally(self.rows["validation"]).low.min(axis=1)
-            has_floor = [not v.is_temperature and low >= 0 for v, low in zip(manifest.variables, lowest, strict=True)]
-            arrays["least"] = np.where(has_floor, 0, -np.inf).astype(np.float32)[:, None]
+            arrays = weather.fit(held_out, int(is_known.sum()), self._is_like_rain)
+            seen = self.shards.tally(self.rows["validation"])
+            ranges = zip(manifest.variables, seen.low.min(axis=1), seen.high.max(axis=1), strict=True)
+            arrays["limits"] = np.array([limits(*each) for each in ranges], np.float32).T[..., None].copy()
         self.weather[name] = Weather(self.shards, arrays, seed, count_draws(self.models, name))
 
     def fit_blend(self, names: list[str]) -> None:
@@ -194,6 +195,15 @@ class Forecasts(HeldOut):
             return np.where(
                 count > 0, total / count, np.where(count.any(axis=1, keepdims=True), all_year, np.nan)
             ).astype("f4")
+
+    @cached_property
+    def _is_like_rain(self) -> list[bool]:
+        """Whether each variable is rain or, like snowfall, is often zero and never less."""
+        rows = self.rows["validation"]
+        zeros = sum((self.shards.targets(piece) == 0).sum(axis=(0, 2)) for piece in self.shards.pieces(rows))
+        seen = self.shards.tally(rows)
+        is_often_zero = (zeros > _ZEROS_LIKE_RAIN * seen.count.sum(axis=1)) & (seen.low.min(axis=1) >= 0)
+        return (is_often_zero | [variable.is_rain for variable in self.shards.manifest.variables]).tolist()
 
     @cached_property
     def _copies(self) -> int:

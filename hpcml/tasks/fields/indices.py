@@ -19,11 +19,12 @@ OBSERVED_FILE = "observed.safetensors"
 
 _LEAST_KNOWN = 0.8  # of a season's days at a point
 _EDGES = np.geomspace(WET, 1000, 97)  # mm a day
+_MOST_HEAVINESS = 0.8  # nearer to 1, light rain would vanish
 _MOST_DRAWS, _MOST_VALUES = 4, 2**25  # of one season
 
 
 def measure_observed(shards: Shards) -> Arrays:
-    """For each variable and point in the training period: the 95th percentile of wet days, and the mean heaviness."""
+    """For each variable and point in the training period: the 95th percentile of wet days, and the heaviness."""
     shape = (len(shards.manifest.variables), len(shards.points))
     counts, bins = np.zeros((np.prod(shape), len(_EDGES)), np.float32), len(_EDGES)
     for y in map(shards.targets, shards.pieces(shards.rows("train"))):
@@ -33,10 +34,18 @@ def measure_observed(shards: Shards) -> Arrays:
     above, places = (shares < 0.95).sum(axis=1).clip(1, bins - 1), np.arange(len(shares))
     between = (0.95 - shares[places, above - 1]) / (shares[places, above] - shares[places, above - 1]).clip(1e-9)
     very_wet = _EDGES[above - 1] * (_EDGES[1] / _EDGES[0]) ** between.clip(0, 1)
-    rain = counts * (middles := _EDGES / np.sqrt(_EDGES[1] / _EDGES[0]))
-    heaviness = (rain * np.minimum(middles / very_wet[:, None], 1)).sum(axis=1) / rain.sum(axis=1).clip(1e-9)
-    found = {"very_wet": very_wet, "heaviness": heaviness.clip(max=0.7)}
-    return {name: values.reshape(shape).astype(np.float32) for name, values in found.items()}
+    very_wet = very_wet.reshape(shape).astype(np.float32)
+    return {"very_wet": very_wet, "heaviness": _heaviness(shards, very_wet)}
+
+
+def _heaviness(shards: Shards, very_wet: np.ndarray) -> np.ndarray:
+    """Months x variables x points. Each month borrows from its neighbours, since heavy days are few."""
+    sums = np.zeros((2, 12, *very_wet.shape))
+    for rows in shards.pieces(shards.rows("train")):
+        rain, of_month = np.nan_to_num(shards.targets(rows)).clip(0), np.eye(12)[:, shards.months[rows] % 100 - 1]
+        sums += [np.tensordot(of_month, values, 1) for values in (rain * np.minimum(rain / very_wet, 1), rain)]
+    heavy, total = sums + (np.roll(sums, 1, axis=1) + np.roll(sums, -1, axis=1)) / 2
+    return (heavy / total.clip(1e-9)).clip(max=_MOST_HEAVINESS).astype(np.float32)
 
 
 class Indexer:

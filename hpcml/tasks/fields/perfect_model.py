@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpcml.data import days
 from hpcml.data.files.netcdf import find_files
 from hpcml.data.grids.regrid import Grid
 from hpcml.data.predictors.new_files import NewFiles
@@ -60,11 +61,12 @@ def settings_for(stored: StoredRun, experiment: Experiment, scenario: str) -> di
     same = {"files": section.files, "select": section.select}
     read_as = {key: predictors[key] | target[key] for key in STATEMENTS}
     timing = section.model_dump(include={"reference", "periods", "warming"}, exclude_none=True)
+    timing.setdefault("reference", settings["split"]["train"])
     return {
         "task": experiment.task,
         "predictors": predictors | same,
         "target": target | same,
-        "split": settings["split"],
+        "split": _split(settings["split"], experiment, files),
         "train": experiment.train.model_dump(exclude_none=True, exclude={"head"}) | {"models": list(models)},
         "models": models,
         "scenarios": {scenario: same | read_as | timing},
@@ -84,6 +86,18 @@ def recovered(table: pd.DataFrame) -> pd.DataFrame:
     found["share"] = found.share.where(found.true_low * found.true_high > 0)  # a share of no change means nothing
     columns = ["value", "low", "high", "true_value", "true_low", "true_high", "share", "map_rmse"]
     return found.sort_values(keys, kind="stable").set_index([*keys, "model"])[columns]
+
+
+def _split(stated: dict[str, Any], experiment: Experiment, files: NewFiles) -> dict[str, Any]:
+    """A historical run may end before the test period. The last tenth of the training period then stands in for it."""
+    train, test = (
+        np.intersect1d(files.days, days.within(p, files.calendar))
+        for p in (experiment.split.train, experiment.split.test)
+    )
+    if len(test) or len(train) < 10:
+        return stated
+    parts = dict(zip(("train", "test"), np.split(train, [len(train) * 9 // 10]), strict=True))
+    return {name: [days.spell(day, files.calendar) for day in part[[0, -1]]] for name, part in parts.items()}
 
 
 def _name_in_files(variable: DailyVariable) -> str:

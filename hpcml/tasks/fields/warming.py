@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcml.data.quantities import names, units
-from hpcml.data.shards.manifest import Variable
+from hpcml.data.predictors.warming import follows_the_air, needs_the_warmth
+from hpcml.data.quantities import units
+from hpcml.data.shards.manifest import STATIC
 from hpcml.data.shards.schema import Schema
 from hpcml.tasks.common.forecast import Forecast
 from hpcml.tasks.common.new_inputs import Inputs
@@ -17,12 +18,6 @@ from hpcml.tasks.fields.indices import OBSERVED_FILE
 EXTREMES_A_KELVIN = 0.05
 
 
-def follows_the_air(variable: Variable) -> bool:
-    """Whether it is a temperature, and not a difference of two."""
-    words = set(names.words(variable.name, variable.attributes).split())
-    return variable.is_temperature and not words & {"range", "dtr", "difference", "depression", "spread", "deviation"}
-
-
 def shifts(schema: Schema, kelvin: np.ndarray) -> np.ndarray:
     """What the warming of days x points adds to days x variables x points."""
     variables = schema.manifest.variables
@@ -31,9 +26,8 @@ def shifts(schema: Schema, kelvin: np.ndarray) -> np.ndarray:
 
 
 def forecasts(trained: TrainedModels, models: list[str], inputs: Inputs) -> Iterator[tuple[str, Forecast]]:
-    """A variable that is neither rain nor a temperature, such as snow, is predicted from the warm predictors."""
     assert inputs.cooled is not None and inputs.warming is not None
-    is_other = np.array([[not (v.is_rain or follows_the_air(v))] for v in trained.schema.manifest.variables])
+    is_other = np.array([[needs_the_warmth(v)] for v in trained.schema.manifest.variables])
     shift, as_they_are = shifts(trained.schema, inputs.warming), trained.forecasts(models, inputs.x, inputs.days)
 
     def warmed(cooled: Forecast, actual: Forecast) -> Forecast:
@@ -47,17 +41,18 @@ def forecasts(trained: TrainedModels, models: list[str], inputs: Inputs) -> Iter
         yield name, replace(warmed(cooled, next(as_they_are)[1] if is_other.any() else cooled), warming=inputs.warming)
 
 
-def intensify(schema: Schema, draws: np.ndarray, kelvin: np.ndarray) -> None:
+def intensify(schema: Schema, draws: np.ndarray, kelvin: np.ndarray, months: np.ndarray) -> None:
     """Let heavy rain gain with the warming, and light rain lose as much, since energy and not vapour limits the mean.
 
     Rain y becomes y exp(g T (w - m) / (1 - m)), with g the gain and T the warming. The heaviness w is y over the 95th
-    percentile of wet days, and at most 1; m is its mean in the training period, weighted by the rain.
+    percentile of wet days, and at most 1; m is its mean in that month of the training period, weighted by the rain.
     """
-    if any(channel.units == units.RAIN_UNITS for channel in schema.manifest.channels):
+    if any(c.units == units.RAIN_UNITS and c.statistic != STATIC for c in schema.manifest.channels):
         return  # the climate model's own rain has brought this change
     for number, variable in enumerate(schema.manifest.variables):
         if variable.is_rain:
-            very_wet, usual = (schema.arrays(OBSERVED_FILE)[name][number] for name in ("very_wet", "heaviness"))
+            observed = schema.arrays(OBSERVED_FILE)
+            very_wet, usual = observed["very_wet"][number], observed["heaviness"][months, number][:, None]
             heaviness = np.minimum(draws[:, :, number] / very_wet, 1)
             gain = EXTREMES_A_KELVIN * kelvin[:, None]
             draws[:, :, number] *= np.exp((heaviness - usual) * (gain / (1 - usual)))
