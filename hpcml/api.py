@@ -248,6 +248,7 @@ def submit(
 
     folder = RunFolder.at(out, experiment.name)
     site = site or (Profile.of_default_partition() if has_slurm else Profile.load(scripts.V100_PROFILE))
+    site = site.with_sbatch_variables()
     if not dry_run:
         return Run(folder, {}, queueing.submit(experiment, folder, site, force))._trusting(experiment)
     plan = queueing.describe(experiment, folder, site, force, Path(bench).expanduser() if bench else None)

@@ -234,10 +234,12 @@ def budget(
 
 
 @app.command()
-def status(run: RunPath) -> None:
+def status(
+    run: RunPath, as_json: Annotated[bool, typer.Option("--json", help="Print it for scripts.")] = False
+) -> None:
     """Show which members are done, running or failed, the jobs, and the time left."""
     state = api.open_run(run).status()
-    print(state)
+    print(state.to_json() if as_json else state)
     sys.exit(1 if state.failures or state.cause else 0)
 
 

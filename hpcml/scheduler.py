@@ -16,7 +16,7 @@ ENDED = (
 )  # fmt: skip
 _FIELDS = ("JobArrayID", "State", "RestartCnt", "SubmitTime", "PreemptTime", "TimeLeft", "Reason")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # salloc's shell, for one
-_SECONDS_BETWEEN_QUESTIONS = 10
+_SECONDS_BETWEEN_QUESTIONS = 30
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,10 @@ def _is_over(step: JobStep, _period: int) -> bool:
         is_hidden = "jobs" in configuration()["PrivateData"] and step.user != os.getuid()
         if step.cluster != cluster_name() or is_hidden:
             return False
+        jobs, steps = _running(step.user, _period)
+        if (step.job, step.restarts) in jobs and (step.number is None or step.id in steps):
+            return False
+        # That list may be older than the step, so only a question of its own can show that the step has ended.
         job = step.queued()
         if not job or not job.is_active:
             return True
@@ -93,11 +97,20 @@ def _is_over(step: JobStep, _period: int) -> bool:
             return False
         if job.restarts != step.restarts:
             return True
-        # Without --all, only root sees the steps on a hidden partition.
-        steps = ["squeue", "--noheader", "--all", "--steps", f"--jobs={step.job}", "--format=%i"]
-        return step.number is not None and step.id not in ask(*steps).split()
+        return step.number is not None and step.id not in _steps(f"--jobs={step.job}")
     except SlurmError:
         return False
+
+
+@functools.lru_cache(maxsize=8)
+def _running(user: int, _period: int) -> tuple[set[tuple[str, int]], set[str]]:
+    """A user's jobs with their restarts, and their steps. Two questions serve all claims."""
+    return {(job.id, job.restarts) for job in _jobs(f"--user={user}") if job.is_active}, _steps(f"--user={user}")
+
+
+def _steps(which: str) -> set[str]:
+    # Without --all, only root sees the steps on a hidden partition.
+    return set(ask("squeue", "--noheader", "--all", "--steps", which, "--format=%i").split())
 
 
 def array_of(job: str) -> str:
@@ -134,13 +147,13 @@ def _configuration(_file: str | None) -> dict[str, str]:
 
 def queue(ids: Collection[str]) -> list[QueuedJob]:
     """An array's id stands for all its tasks. Slurm forgets a job some minutes after its end."""
-    if not ids:
-        return []
+    return _jobs(f"--jobs={','.join(ids)}") if ids else []
+
+
+def _jobs(which: str) -> list[QueuedJob]:
     fields = ",".join(f"{field}:|" for field in _FIELDS)
     try:
-        table = ask(
-            "squeue", "--noheader", "--all", "--array", "--states=all", f"--jobs={','.join(ids)}", f"--Format={fields}"
-        )
+        table = ask("squeue", "--noheader", "--all", "--array", "--states=all", which, f"--Format={fields}")
     except SlurmError as error:
         if "Invalid job id" in str(error):
             return []

@@ -4,6 +4,7 @@ A signal sets a flag. Code that has nothing to save runs in `interruptible` bloc
 once. All other code runs on until it enters such a block.
 """
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from hpcml.errors import Stopped
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)  # what sbatch --signal sends ahead of a time limit
 SIGNALS = (signal.SIGTERM, *WARNINGS)
-SECONDS_TO_SAVE = 45  # how long others wait for a process that has been told to stop
 
 
 class _State:
@@ -34,6 +34,11 @@ _state, _thread = _State(), _Thread()
 def received() -> int | None:
     """The first signal that asked this process to stop."""
     return _state.received
+
+
+def seconds_to_save() -> int:
+    """How long to wait for others. Slurm's KillWait ends a job 30 s after SIGTERM, and it has yet to requeue."""
+    return 20 if _state.received == signal.SIGTERM and "SLURM_JOB_ID" in os.environ else 45
 
 
 def answer() -> None:

@@ -11,6 +11,8 @@
 #SBATCH --time=01:00:00
 set -euo pipefail
 PATH=$PATH:$PWD/.venv/bin  # where make installs hpcml; an active environment comes first
+# From Slurm 23.11, srun inherits --cpus-per-task through these, and that overrides --whole.
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK
 
 srun --nodes=1 --ntasks=1 --ntasks-per-node=1 --whole --mpi=none hpcml bench "$@"
 

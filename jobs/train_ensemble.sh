@@ -20,6 +20,8 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 PATH=$PATH:$PWD/.venv/bin  # where make installs hpcml; an active environment comes first
+# From Slurm 23.11, srun inherits --cpus-per-task through these, and that overrides --whole.
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK
 
 # One independent task on each node, with all that the job has there.
 exec srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --whole --mpi=none --kill-on-bad-exit=0 --wait=0 \

@@ -16,6 +16,8 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 PATH=$PATH:$PWD/.venv/bin  # where make installs hpcml; an active environment comes first
+# From Slurm 23.11, srun inherits --cpus-per-task through these, and that overrides --whole.
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK
 
 per_node=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
 ranks=$((SLURM_JOB_NUM_NODES * per_node))

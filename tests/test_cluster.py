@@ -232,3 +232,44 @@ def test_help_and_the_parent_of_a_pool_load_no_torch():
     )
     assert "bench" in result.stdout
     assert not re.search(r"\| +torch$", result.stderr, re.M)
+
+
+def test_sbatch_variables_fill_what_the_profile_leaves_open(small, tmp_path, monkeypatch, no_slurm, capsys):
+    (profile := tmp_path / "site.toml").write_text('gpus_per_node = 4\ncores_per_node = 8\nqos = "own"')
+    for name, value in {"ACCOUNT": "grant 7", "QOS": "other", "RESERVATION": "course", "TIMELIMIT": "1"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    hpcml.submit(small, tmp_path / "run", profile=profile, dry_run=True)
+    scripts = capsys.readouterr().out
+    for option in ("--account='grant 7'", "--qos=own", "--reservation=course", "--time=240"):
+        assert scripts.count(f"#SBATCH {option}\n") == scripts.count("#!/bin/bash") > 2
+    monkeypatch.setenv("SBATCH_ACCOUNT", "a\ntouch b")
+    with pytest.raises(InputError, match="SBATCH_ variable"):
+        hpcml.submit(small, tmp_path / "run", profile=profile, dry_run=True)
+
+
+@pytest.mark.needs("mpi")
+def test_without_an_mpi_library_one_process_preprocesses(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("hpcml.cluster.requests._INPUT_BYTES_A_RANK", 100)
+    assert planned(small, tmp_path, {})[0][0].ranks == 8
+    monkeypatch.setenv("MPI4PY_LIBMPI", str(tmp_path / "libmpi.so"))
+    assert planned(small, tmp_path, {})[0][0].ranks == 1
+    with pytest.raises(InputError, match="with an MPI library"):
+        planned(small, tmp_path, {"train.ranks": 2}, setup=[])
+
+
+@pytest.mark.parametrize(("limit", "threads"), [("", 8), ("3", 3), ("2,1", 2), ("0", 8), ("64", 8)])
+def test_the_limits_on_threads_and_of_a_container_are_honoured(small, tmp_path, monkeypatch, limit, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(placement, "count_cores", lambda: 8)
+    monkeypatch.setattr(placement, "_CONTAINER_LIMITS", [tmp_path / "unlimited", tmp_path / "limited"])
+    (tmp_path / "unlimited").write_text("max\n")
+    (tmp_path / "limited").write_text(f"{2**30}\n")
+    (seat,) = placement.pool(Experiment.load(small, {"train.models": ["tree"]}).trained_models, None, 0)
+    assert (seat.threads, seat.cache_bytes) == (threads, 2**30 // 4)
+
+
+def test_status_for_scripts(finished):
+    found = json.loads(command("status", finished.path, "--json").stdout)
+    assert found["is_finished"] and not found["is_active"]
+    assert found["members"]["tree/0"] == {"state": "done", "detail": ""}

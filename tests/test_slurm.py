@@ -232,6 +232,29 @@ def test_a_claim_passes_on_only_when_slurm_shows_its_holder_gone():
     assert not is_gone(job="999999", cluster="another")
 
 
+def test_many_holders_cost_two_questions_and_a_newer_one_is_not_taken_for_dead(monkeypatch):
+    def started(*options):
+        line = ["sbatch", "--parsable", "--mem=50", *options, "--wrap=srun sleep 100"]
+        job = subprocess.check_output(line, text=True).strip()
+        ids = [f"{job}_{task}" for task in range(4)] if options else [job]
+        wait_for(lambda: all(f"{one}.0" in scheduler.ask("squeue", "--steps", "--format=%i") for one in ids))
+        return [Holder("another", 1, 0, scheduler.JobStep("local", one, 0, 0, os.getuid())) for one in ids]
+
+    holders, asked, ask = started("--array=0-3"), [], scheduler.ask
+    monkeypatch.setattr(scheduler, "_SECONDS_BETWEEN_QUESTIONS", 10**9)
+    monkeypatch.setattr(scheduler, "ask", lambda *line: asked.append(line[0]) or ask(*line))
+    assert not any(holder.is_gone() for holder in holders * 3)
+    assert asked.count("squeue") == 2
+    assert not started()[0].is_gone()
+
+
+def test_jobs_go_to_the_account_that_the_environment_names(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "grant7")
+    run = hpcml.submit(Experiment.load(small, SHORT), tmp_path / "run")
+    assert set(scheduler.ask("squeue", "--noheader", "--format=%a").split()) == {"grant7"}
+    run.cancel()
+
+
 def test_a_holder_on_a_hidden_partition_lives_for_a_user_who_is_not_root(tmp_path, monkeypatch):
     scheduler.ask("scontrol", "create", "PartitionName=hidden", "Nodes=n1", "Hidden=YES")
     line = ["sbatch", "--parsable", "--partition=hidden", "--wrap=srun sleep 100"]

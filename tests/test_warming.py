@@ -283,4 +283,4 @@ def test_snowfall_shares_degree_days_and_the_seasons_of_rain(tmp_path):
     np.testing.assert_allclose(monthly.sel(month=[1, 7]), 1, atol=0.08)
     assert after.pr_draws.quantile(0.998) > 1.1 * before.pr_draws.quantile(0.998)  # though `usual` is in mm a day
     assert "ta850 0.0" not in file.comment.partition("Inputs of 2083")[2]
-    assert run.perfect_model().loc["hdd"].true_value.tolist() == pytest.approx([-4], abs=0.1)
+    assert run.perfect_model().true_value["hdd", "mean"].item() == pytest.approx(-4, abs=0.1)

@@ -1,6 +1,7 @@
 """A site profile: what a cluster offers and asks for. docs/cluster.md explains each key."""
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Self
@@ -17,6 +18,9 @@ _OWN_OPTIONS = (
     "gres", "job-name", "mem", "mem-per-cpu", "no-requeue", "nodes", "ntasks", "ntasks-per-node", "open-mode", "output",
     "partition", "qos", "signal", "time",
 )  # fmt: skip
+
+# What sites and users set for all their jobs, as SBATCH_ACCOUNT and the like. Sizes and times are the profile's alone.
+_KEYS_FROM_VARIABLES, _OPTIONS_FROM_VARIABLES = ("account", "qos", "partition", "constraint"), ("reservation", "wckey")
 
 
 def minutes(time: str) -> int:
@@ -77,12 +81,26 @@ class Profile(Section):
         except ValidationError as error:
             raise InputError(f"{path}: {explain(error)}") from None
 
+    def with_sbatch_variables(self) -> Self:
+        """Submitit hides these variables from sbatch, whose jobs would then be billed to the default account."""
+
+        def given(names: tuple[str, ...]) -> dict[str, str]:
+            return {name: value for name in names if (value := os.environ.get(f"SBATCH_{name.upper()}"))}
+
+        settings = given(_KEYS_FROM_VARIABLES) | self.model_dump(exclude_none=True)
+        try:
+            return self.model_validate(settings | {"sbatch": given(_OPTIONS_FROM_VARIABLES) | self.sbatch})
+        except ValidationError as error:
+            raise InputError(f"an SBATCH_ variable: {explain(error)}") from None
+
     @classmethod
     def of_default_partition(cls) -> Self:
-        """What the smallest node of Slurm's default partition offers."""
+        """What the smallest node of the default partition offers, which SBATCH_PARTITION may name."""
+        named = list(filter(None, os.environ.get("SBATCH_PARTITION", "").split(",")))
         rows = [line.split("|") for line in scheduler.ask("sinfo", "-h", "--exact", "-o", "%P|%c|%l|%G").splitlines()]
-        if not (rows := [row for row in rows if row[0].endswith("*")]):
-            raise InputError("this cluster has no default partition. Give a site profile with --profile.")
+        if not (rows := [row for row in rows if (row[0].rstrip("*") in named if named else row[0].endswith("*"))]):
+            lacking = f"partition {named[0]}, which SBATCH_PARTITION names" if named else "default partition"
+            raise InputError(f"this cluster has no {lacking}. Give a site profile with --profile.")
         gpus = (re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)", gres) for *_, gres in rows)
         times = [cls.model_fields["time"].default]
         if ":" in (limit := rows[0][2]):

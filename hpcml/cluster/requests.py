@@ -1,9 +1,11 @@
 """Which jobs to ask Slurm for. Jobs claim work as they go, so their sizes decide speed and never results."""
 
-import importlib.util
 import math
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 from hpcml.cluster.profile import Profile
 from hpcml.errors import InputError
@@ -15,6 +17,7 @@ _SECONDS_WORTH_A_JOB = 600
 _MOST_CPU_CORES = 8  # small jobs start sooner, and leave a GPU node's cores to its GPUs
 _SCORING_CORES = 4  # for their memory
 _INPUT_BYTES_A_RANK = 256 * 2**20
+_LOADING_MPI = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI"
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ def waves(plan: Plan, members: Sequence[Member], stages: list[Stage], profile: P
 def _preprocessing(plan: Plan, stage: Stage, profile: Profile) -> Request:
     size = sum(inputs.bytes for inputs in plan.inputs.values())
     cores = _cpu_cores(profile, max(_SCORING_CORES, math.ceil(size / _INPUT_BYTES_A_RANK)))
-    ranks = min(cores, 1 + size // _INPUT_BYTES_A_RANK) if _has_mpi(profile) else 1
+    ranks = min(cores, 1 + size // _INPUT_BYTES_A_RANK)
+    ranks = ranks if ranks > 1 and _has_mpi(profile) else 1
     return Request(stage.name, (stage.name,), tasks=ranks, cores=cores // ranks, must_succeed=True)
 
 
@@ -90,8 +94,11 @@ def _shaped(request: Request, ranks: int, is_network: bool, profile: Profile) ->
     """Return the request with one job's resources filled in, and how many members such a job trains at once."""
     gpus = profile.gpus_per_node if is_network else 0
     if is_network and ranks > 1:
-        if not _has_mpi(profile):
-            raise InputError(f"train.ranks = {ranks} needs mpi4py, and an 'mpi' other than \"none\" in the profile.")
+        # A profile's setup may load an MPI that this shell lacks.
+        if profile.mpi == "none" or not (_has_mpi(profile) or (profile.setup and find_spec("mpi4py"))):
+            raise InputError(
+                f"train.ranks = {ranks} needs mpi4py with an MPI library, and a profile whose 'mpi' is not \"none\"."
+            )
         tasks = max(count for count in range(1, (gpus or profile.cores_per_node) + 1) if ranks % count == 0)
         cores = max(1, profile.cores_per_node // (gpus or tasks))
         return replace(request, nodes=ranks // tasks, tasks=tasks, cores=cores, gpus=tasks if gpus else 0), 1
@@ -121,4 +128,7 @@ def _cpu_cores(profile: Profile, useful: int) -> int:
 
 
 def _has_mpi(profile: Profile) -> bool:
-    return profile.mpi != "none" and importlib.util.find_spec("mpi4py") is not None
+    """mpi4py's wheels install without an MPI library, and fail only when they look for one."""
+    if profile.mpi == "none":
+        return False
+    return not subprocess.run([sys.executable, "-P", "-c", _LOADING_MPI], capture_output=True).returncode

@@ -53,7 +53,7 @@ def _requeue(step: scheduler.JobStep, folder: RunFolder) -> str:
 
 def _wait_for_other_tasks(step: scheduler.JobStep, folder: RunFolder) -> None:
     """A requeue ends the whole job, whose tasks on other nodes may still be saving."""
-    deadline = time.monotonic() + stopping.SECONDS_TO_SAVE
+    deadline = time.monotonic() + stopping.seconds_to_save()
     while time.monotonic() < deadline and any(
         worker.step == step and not (worker.is_here() and worker.pid == os.getpid()) for worker in folder.workers()
     ):

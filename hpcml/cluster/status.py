@@ -1,7 +1,8 @@
 """Where a run stands, from its folder and Slurm's queue. It needs neither torch nor the input files."""
 
+import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import mean
 from typing import Literal
 
@@ -46,6 +47,9 @@ class Status:
         return {
             name: member.detail for name, member in self.members.items() if member.state == "failed"
         } | self.other_failures
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self) | {"is_finished": self.is_finished}, indent=1)
 
     def __str__(self) -> str:
         counts: dict[str, Counter[str]] = {}

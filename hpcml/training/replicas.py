@@ -185,7 +185,9 @@ class MpiGroup(_Group):
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise InputError(f"ranks of an MPI launch need mpi4py ({error}). Run: pip install mpi4py") from None
+            raise InputError(
+                f"ranks of an MPI launch need mpi4py and an MPI library ({error}). Install the one, and load the other."
+            ) from None
         self._world, self._in_place = MPI.COMM_WORLD, MPI.IN_PLACE
         self.rank, self.size = self._world.rank, self._world.size
         if self.size < launched:

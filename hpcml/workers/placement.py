@@ -8,6 +8,7 @@ import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import joblib
@@ -20,10 +21,12 @@ from hpcml.training.cards import count_cards, count_gpus, slurm_gpus, training_m
 from hpcml.training.replicas import Replicas
 
 LANES = 5  # members at once on a GPU
+MOST_THREADS = "HPCML_MOST_THREADS"  # brings the user's OMP_NUM_THREADS to workers, whose own is 1
 
 _MOST_MEGABYTES_A_LANE = 1200  # so that all lanes fit a card of 16 GB
 _CACHE_SHARE = 0.25  # of a worker's memory, for resident samples
 _MEGABYTES_A_WORKER = 500  # the interpreter with torch
+_CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ def pool(members: Sequence[Model], workers: int | None, largest: float) -> list[
         return on_gpus + [Resources(takes="shallow")] * max(1, most - len(on_gpus))
     fitting = int(memory * (1 - _CACHE_SHARE) / 2**20 / (_MEGABYTES_A_WORKER + largest))
     workers = min(workers or max(1, min(cores, fitting)), len(members))
-    return [Resources(max(1, cores // workers), None, int(memory * _CACHE_SHARE / workers))] * workers
+    return [
+        Resources(max(1, min(cores // workers, most_threads())), None, int(memory * _CACHE_SHARE / workers))
+    ] * workers
 
 
 def in_group(replicas: Replicas) -> tuple[Resources, str]:
@@ -62,7 +67,7 @@ def in_group(replicas: Replicas) -> tuple[Resources, str]:
     binding = (node, frozenset(getattr(psutil.Process(), "cpu_affinity", list)()))
     everyone = replicas.gather(binding)
     neighbours = [rank for rank, (other, _) in enumerate(everyone) if other == node]
-    threads = min(count_cores() // everyone.count(binding), _slurm_cores() // len(neighbours))
+    threads = min(count_cores() // everyone.count(binding), _slurm_cores() // len(neighbours), most_threads())
 
     # Where Slurm hides the other cards from each task, all ranks see a card 0, and Slurm's numbers tell them apart.
     visible = (os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("SLURM_STEP_GPUS"))
@@ -85,11 +90,19 @@ def count_cores() -> int:
     return min(joblib.cpu_count(only_physical_cores=True), _slurm_cores())
 
 
+def most_threads() -> int:
+    """For one process. OMP_NUM_THREADS may be a list, whose first number is for the outermost level."""
+    first = (os.environ.get(MOST_THREADS) or os.environ.get("OMP_NUM_THREADS", "")).partition(",")[0].strip()
+    return (int(first) if first.isdecimal() else 0) or os.cpu_count() or 1
+
+
 def _slurm_cores() -> int:
     return int(os.environ.get("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1)
 
 
 def _memory() -> int:
-    """Return the bytes of memory on this machine, or in this Slurm job's part of it."""
+    """Return the bytes of memory on this machine or container, or in this Slurm job's part of it."""
     per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
-    return (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu) * 2**20 or psutil.virtual_memory().total
+    granted = (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu) * 2**20 or psutil.virtual_memory().total
+    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
+    return min([granted, *(int(limit) for limit in limits if limit != "max")])

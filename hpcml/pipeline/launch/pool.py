@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ from hpcml.workers import placement
 from hpcml.workers.placement import Resources
 from hpcml.workers.progress import Progress
 from hpcml.workers.worker import LeaveTo, Seat, claim_if_unsettled, wait_for_free
+
+_RANK_TAG = re.compile("<stdout>: ?")  # from horovodrun; Open MPI 5 adds the space
 
 
 def train(plan: Plan, members: Sequence[Member], progress: Progress, leave_to: LeaveTo) -> None:
@@ -85,7 +88,7 @@ def _run(commands: list[list[str]], orders_file: Path, progress: Progress) -> li
 
     def pass_on(process: subprocess.Popen[str]) -> None:
         for line in process.stdout or ():
-            lines.put(line.split("<stdout>:")[-1])  # horovodrun tags each line with its rank
+            lines.put(_RANK_TAG.split(line)[-1])
         lines.put(None)
 
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -112,7 +115,7 @@ def _run(commands: list[list[str]], orders_file: Path, progress: Progress) -> li
 
 def _let_save(processes: list[subprocess.Popen[str]], readers: list[threading.Thread]) -> None:
     """Give the workers time to save, then kill them. Wait for their output, since a launcher may die before them."""
-    deadline = time.monotonic() + stopping.SECONDS_TO_SAVE
+    deadline = time.monotonic() + stopping.seconds_to_save()
     try:
         for reader in readers:
             reader.join(deadline - time.monotonic())
@@ -129,6 +132,7 @@ def _environment() -> dict[str, str]:
     return environment | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         # Idle BLAS threads would spin on the other workers' cores. Torch's threads are set separately.
+        placement.MOST_THREADS: str(placement.most_threads()),
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         # Otherwise mpirun would ask Slurm for a step, and wait for the cores that this one holds.
