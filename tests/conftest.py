@@ -37,6 +37,7 @@ NEEDS = {
     "horovod": (lambda: has_mpi() and importlib.util.find_spec("horovod"), "Horovod (slurm/install_horovod.sh)"),
     "slurm": (lambda: shutil.which("slurmd") and shutil.which("munged") and os.geteuid() == 0, "Slurm, and root"),
     "bindfs": (lambda: shutil.which("bindfs") and os.access("/dev/fuse", os.W_OK), "bindfs, and /dev/fuse"),
+    "hosts": (lambda: shutil.which("ip") and os.geteuid() == 0, "iproute2, and root"),
     "browser": (lambda: shutil.which("chromium"), "Chromium"),
     "cdo": (lambda: shutil.which("cdo"), "the Climate Data Operators"),
 }

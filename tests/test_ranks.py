@@ -42,7 +42,7 @@ def smooth_scores(run):
     return run.scores().query("metric in ['brier', 'bss', 'cross_entropy']")
 
 
-def assert_agrees(out, alone, backend):
+def assert_agrees(out, alone, backend, ranks=2):
     for resolution in ("source", "28", "32"):
         (manifest, arrays), (expected_manifest, expected) = stored(out, resolution), stored(alone.path, resolution)
         assert manifest == expected_manifest
@@ -53,7 +53,7 @@ def assert_agrees(out, alone, backend):
     # The test in double precision shows that there is no more to it.
     for name, tolerance in (("lenet", 1e-6), ("resnet", 2e-4)):
         (attempt,) = provenance(out, f"{name}/0")["attempts"]
-        assert (attempt["backend"], attempt["ranks"]) == (backend, 2)
+        assert (attempt["backend"], attempt["ranks"]) == (backend, ranks)
         found, expected = (
             np.concatenate([a.ravel() for a in weights(path, f"{name}/0").values()]) for path in (out, alone.path)
         )

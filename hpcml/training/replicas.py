@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from hpcml import faults, stopping
 from hpcml.errors import InputError, Stopped
+from hpcml.training.addresses import reachable_address
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 # Ranks wait in a collective while the leader hashes or scores, which can take long.
 _TORCH_TIMEOUT = timedelta(days=1)
+_SECONDS_FOR_A_SUM = 600  # after which a rank or a link counts as lost
 _SECONDS_TO_FAIL_TOGETHER = 10
 _REBUILD = 'Run slurm/install_horovod.sh, or set train.backend = "torch".'
 
@@ -124,7 +126,7 @@ class _Group(Replicas):
     def sum_(self, tensor: "Tensor") -> None:
         from torch import distributed
 
-        distributed.all_reduce(tensor, group=self._torch_groups["work"])
+        distributed.all_reduce(tensor, group=self._torch_groups["sums"])
 
     def _start_torch(self, **rendezvous: Any) -> None:
         import torch
@@ -133,7 +135,8 @@ class _Group(Replicas):
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             torch.distributed.init_process_group(backend, timeout=_TORCH_TIMEOUT, **rendezvous)
             # Torch's own modules keep references to its default group, so that one is given no work.
-            self._torch_groups = {"work": torch.distributed.new_group(timeout=_TORCH_TIMEOUT)}
+            timeouts = {"work": _TORCH_TIMEOUT, "sums": timedelta(seconds=_SECONDS_FOR_A_SUM)}
+            self._torch_groups = {name: torch.distributed.new_group(timeout=limit) for name, limit in timeouts.items()}
             # Drop the groups before Python exits. A group's thread that frees a tensor during the exit aborts it.
             atexit.register(self._torch_groups.clear)
             atexit.register(torch.distributed.destroy_process_group)  # runs first
@@ -146,10 +149,14 @@ class TorchGroup(_Group):
 
     def __init__(self) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        if self.size > int(os.environ["LOCAL_WORLD_SIZE"]):
+            reachable_address()
         self._start_torch()
         from torch import distributed
 
-        self._torch_groups["failures"] = distributed.new_group(backend="gloo")
+        # In a monitored barrier, all ranks but the first wait for as long as their group's limit.
+        limit = timedelta(seconds=2 * _SECONDS_TO_FAIL_TOGETHER)
+        self._torch_groups["failures"] = distributed.new_group(backend="gloo", timeout=limit)
 
     def gather(self, value: T) -> list[T]:
         from torch import distributed
@@ -180,8 +187,6 @@ class MpiGroup(_Group):
     def __init__(self, launched: int) -> None:
         # Without this, Horovod's polling thread takes a third of each core.
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-        # Horovod otherwise waits for a missing rank until the job's time is up.
-        os.environ.setdefault("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", "900")
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
@@ -218,18 +223,19 @@ class MpiGroup(_Group):
     def sum_(self, tensor: "Tensor") -> None:
         if self.backend != "horovod":
             return super().sum_(tensor)
-        from horovod.torch import Sum, allreduce_
+        from horovod.torch import Sum, allreduce_async_, poll, synchronize
 
         # A recurring name lets Horovod skip its negotiation.
-        allreduce_(tensor, op=Sum, name=f"{tensor.dtype}{list(tensor.shape)}{tensor.device.type}")
+        handle = allreduce_async_(tensor, op=Sum, name=f"{tensor.dtype}{list(tensor.shape)}{tensor.device.type}")
+        self._wait(lambda: poll(handle), os.sched_yield)  # the work is done by Horovod's thread
+        synchronize(handle)
 
     def sum_small_(self, tensor: "Tensor") -> None:
         """Sum through MPI, which takes microseconds. Horovod would wait a millisecond for its next cycle."""
         on_host = tensor.cpu()
         # A blocking call would leave the polling to Horovod's thread, and sleep until that one gets the core.
         request = self._world.Iallreduce(self._in_place, on_host.numpy())
-        while not request.Test():
-            pass
+        self._wait(request.Test)
         if on_host is not tensor:
             tensor.copy_(on_host)
 
@@ -241,14 +247,22 @@ class MpiGroup(_Group):
             time.sleep(0.01)
         return True
 
+    def _wait(self, is_done: Callable[[], bool], pause: Callable[[], None] = lambda: None) -> None:
+        """MPI has no time limit, and would wait on a dead link until the job's time is up."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_SUM
+        while not is_done():
+            if time.monotonic() > deadline:
+                self.abort(f"a sum over the ranks timed out after {_SECONDS_FOR_A_SUM} s. A rank or a link is lost.")
+            pause()
+
     def _end_all_ranks(self) -> None:
         self._world.Abort(1)
 
     def _torch_store(self) -> Any:
         from torch.distributed import TCPStore
 
-        hosts = self.gather(socket.gethostname())
-        host = "127.0.0.1" if len(set(hosts)) == 1 else hosts[0]
+        is_one_host = len(set(self.gather(socket.gethostname()))) == 1
+        host = "127.0.0.1" if is_one_host else self.gather(reachable_address())[0]
         server = TCPStore(host, 0, self.size, True, wait_for_workers=False) if self.is_leader else None
         port = self.gather(server.port if server else 0)[0]
         return server or TCPStore(host, port, self.size)

@@ -1,0 +1,114 @@
+"""Ranks on two hosts: network namespaces with their own names and addresses, joined by a link that can be cut."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import pytest
+from helpers import sets, wait_for
+from test_ranks import FEW_STEPS, HOROVOD, MPI, alone, assert_agrees  # noqa: F401
+
+pytestmark = pytest.mark.needs("hosts")
+
+ADDRESSES = {"one": "10.213.7.1", "two": "10.213.7.2"}
+# Stands in for ssh. As on Debian, a host's own name has a loopback address.
+ENTER = """#!/bin/sh
+case $1 in {one}) name=one ;; *) name=two ;; esac
+shift
+exec ip netns exec {prefix}$name unshare --uts --mount \\
+    sh -c "hostname $name && mount --bind {folder}/hosts-$name /etc/hosts && $*"
+"""
+
+
+class Hosts:
+    def __init__(self, folder):
+        self.folder, self.prefix, self.enter = folder, f"hpcml{os.getpid()}", folder / "enter"
+        self.enter.write_text(ENTER.format(**ADDRESSES, prefix=self.prefix, folder=folder))
+        self.enter.chmod(0o755)
+
+    def ip(self, name, line):
+        subprocess.run(["ip", "-netns", self.prefix + name, *line.split()], check=True)
+
+    def processes(self, name):
+        return subprocess.check_output(["ip", "netns", "pids", self.prefix + name], text=True).split()
+
+    @contextmanager
+    def launched(self, launcher, each, arguments, seconds=200):
+        """Yields the launchers' processes, whose output goes to the file `log`."""
+        (script := self.folder / "command.py").write_text(
+            f"import runpy\nfrom hpcml.training import replicas\nreplicas._SECONDS_FOR_A_SUM = {seconds}\n"
+            "runpy.run_module('hpcml', run_name='__main__')"
+        )
+        first, second = ADDRESSES.values()
+        if launcher == "mpirun":
+            options = f"--mca plm_rsh_agent {self.enter} --bind-to none -H {first}:{each},{second}:{each}"
+            lines = {first: f"mpirun {options} {sys.executable}"}
+        else:
+            options = f"--nnodes 2 --nproc-per-node {each} --master-addr {first} --node-rank"
+            torchrun = f"{sys.executable} -m torch.distributed.run {options}"
+            lines = {first: f"{torchrun} 0", second: f"{torchrun} 1"}
+        environment = {key: value for key, value in os.environ.items() if value != "lo"} | {"OMP_NUM_THREADS": "1"}
+        command = " ".join(f"'{word}'" for word in [script, *arguments])
+        with (self.folder / "log").open("w") as log:
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            yield [subprocess.Popen([self.enter, *line, command], env=environment, **pipes) for line in lines.items()]
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    hosts = Hosts(tmp_path)
+
+    def remove(name):
+        subprocess.run(["kill", "-KILL", *hosts.processes(name)], capture_output=True)
+        subprocess.run(["ip", "netns", "delete", hosts.prefix + name], check=True)
+
+    with ExitStack() as stack:
+        for name in ADDRESSES:
+            subprocess.run(["ip", "netns", "add", hosts.prefix + name], check=True)
+            stack.callback(remove, name)
+            known = ADDRESSES | {"localhost": "127.0.0.1", name: "127.0.1.1"}
+            (tmp_path / f"hosts-{name}").write_text("".join(f"{at} {host}\n" for host, at in known.items()))
+        hosts.ip("one", f"link add wire type veth peer name wire netns {hosts.prefix}two")
+        for name, address in ADDRESSES.items():
+            for line in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up"):
+                hosts.ip(name, line)
+        yield hosts
+
+
+@pytest.mark.parametrize(
+    ("launcher", "each", "backend"),
+    [
+        pytest.param("mpirun", 2, "horovod", marks=HOROVOD),
+        pytest.param("mpirun", 1, "torch", marks=MPI),
+        pytest.param("torchrun", 1, "torch"),
+    ],
+)
+def test_ranks_on_two_hosts_agree_with_one_process(small, alone, hosts, tmp_path, launcher, each, backend):  # noqa: F811
+    arguments = ["run", small, "--out", tmp_path / "run", *sets(FEW_STEPS | {"train.backend": backend})]
+    with hosts.launched(launcher, each, arguments) as processes:
+        assert not any(process.wait(250) for process in processes), hosts.log
+    assert "one CPU, two CPU" in hosts.log
+    assert_agrees(tmp_path / "run", alone, {"torch": "torch.distributed"}.get(backend, backend), 2 * each)
+
+
+@pytest.mark.parametrize("launcher", [pytest.param("mpirun", marks=HOROVOD), "torchrun"])
+def test_a_link_cut_in_mid_step_ends_all_ranks_and_keeps_the_checkpoint(small, hosts, tmp_path, launcher):
+    endless = {"steps": 10**6, "patience": 0}
+    settings = {"train.models": ["lenet"], "train.members": 1, "train.checkpoint_seconds": 0.5}
+    settings |= {f"models.lenet.{key}": value for key, value in endless.items()}
+    member = tmp_path / "run/members/lenet/0"
+    with hosts.launched(launcher, 1, ["train", small, "--out", tmp_path / "run", *sets(settings)], 10):
+        wait_for((member / "progress.json").exists)
+        everyone = [psutil.Process(int(pid)) for name in ADDRESSES for pid in hosts.processes(name)]
+        ranks = [process for process in everyone if {"RANK", "OMPI_COMM_WORLD_RANK"} & process.environ().keys()]
+        hosts.ip("two", "link set wire down")
+        # A launcher may go on waiting for its other host, by its own limits.
+        assert len(ranks) == 2 and not psutil.wait_procs(ranks, 90)[1], hosts.log
+    assert "timed out" in hosts.log.lower()
+    assert (member / "checkpoint.pt").exists()
