@@ -3,8 +3,10 @@
 import importlib.util
 import os
 import shutil
+import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +19,12 @@ from hpcml.training.replicas import check_horovod, connect, uses_horovod
 from hpcml.workers import placement
 
 _V100 = (7, 0)
-_SECONDS_FOR_A_LAUNCH = 60
+_SECONDS_FOR_A_LAUNCH = 120
+_MEGABYTES_A_SUM = 32  # enough that bandwidth, and not latency, sets the time
+_TIMED_SUMS = 5
 # In one write, since the ranks' outputs mingle.
 _SIZE_OF_A_LAUNCH = "import os; from mpi4py import MPI; os.write(1, b'ranks %d;' % MPI.COMM_WORLD.size)"
+_SUM_OF_A_LAUNCH = "from hpcml.cluster.doctor import _print_sum; _print_sum()"
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,17 @@ def examine(profile: Profile | None) -> list[Finding]:
         replicas.refuse_lone_tasks()
     except InputError as problem:
         return [Finding("ranks", str(problem), True)]
-    checks: dict[str, Callable[[], str]] = {"torch": _torch, "Horovod": _horovod, "Slurm": partial(_slurm, profile)}
     with replicas.aborting_on_errors():
-        findings = [_finding(subject, check) for subject, check in checks.items()]
-        findings.append(_finding("ranks", _this_launch) if replicas.size > 1 else _finding("MPI", _mpirun))
+        findings = [_finding("torch", _torch), _finding("Horovod", partial(_horovod, profile))]
+        # A sum could crash the launch before these findings, which say why, are printed.
+        is_sound = not any(replicas.gather(any(finding.is_problem for finding in findings)))
+        findings.append(_finding("Slurm", partial(_slurm, profile)))
+        if replicas.size == 1:
+            findings += _trial_launches(is_sound)
+        elif is_sound:
+            findings.append(_finding("ranks", _timed_sum))
+        if not is_sound:
+            findings.append(Finding("ranks", "no sum was tried, because of the problems above"))
         everyone = replicas.gather(findings)
     return list(dict.fromkeys(finding for of_rank in everyone for finding in of_rank)) if replicas.is_leader else []
 
@@ -66,13 +78,16 @@ def _torch() -> str:
             except RuntimeError as error:
                 raise InputError(f"a convolution fails on GPU {gpu}, {name}: {error}") from None
         return f"{torch.__version__} runs on {', '.join(names)}"
-    nodes = scheduler.ask("sinfo", "--noheader", "--format=%G %f") if scheduler.is_present() else ""
     # torch.cuda.get_arch_list() is empty on a login node, which has no GPU.
     architectures = (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
-    text = judge_torch(torch.__version__, architectures, "v100" in nodes.lower())
+    text = judge_torch(torch.__version__, architectures, "v100" in _describe_nodes("%G %f"))
     if cards.has_driver() and os.environ.get("CUDA_VISIBLE_DEVICES"):
         raise InputError(f"{text}. Install a build of torch for this driver's CUDA version, which nvidia-smi shows.")
     return f"{text}, although an NVIDIA driver is installed" if cards.has_driver() else text
+
+
+def _describe_nodes(fields: str) -> str:
+    return scheduler.ask("sinfo", "--noheader", f"--format={fields}").lower() if scheduler.is_present() else ""
 
 
 def judge_torch(version: str, architectures: list[str], cluster_has_v100: bool) -> str:
@@ -89,53 +104,103 @@ def judge_torch(version: str, architectures: list[str], cluster_has_v100: bool) 
     return f"{version} has V100 kernels and sees no GPU here"
 
 
-def _horovod() -> str:
+def _horovod(profile: Profile | None) -> str:
     if not uses_horovod("auto"):
         return "not installed, so ranks use torch.distributed; slurm/install_horovod.sh builds it"
     check_horovod()
-    from horovod.torch import mpi_built, nccl_built
+    import torch
+    from horovod.torch import cuda_built, mpi_built, nccl_built
 
     if not mpi_built():
         raise InputError("it was built without MPI. Run slurm/install_horovod.sh.")
-    return f"built for this torch, {'with NCCL' if nccl_built() else 'without NCCL, so gradients cross the host'}"
-
-
-def _mpirun() -> str:
-    if not importlib.util.find_spec("mpi4py"):
-        return "mpi4py is not installed; only a launch of several ranks needs it"
-    if not shutil.which("mpirun") or scheduler.JobStep.current():
-        return "not tried; to check it, run: srun --mpi=pmix --ntasks=2 hpcml doctor"
-    line = ["mpirun", "-n", "2", sys.executable, "-P", "-c", _SIZE_OF_A_LAUNCH]
-    environment = os.environ | {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
-    try:
-        launch = subprocess.run(
-            line,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=_SECONDS_FOR_A_LAUNCH,
+    if cuda_built():
+        route = "and NCCL" if nccl_built() else "but without NCCL, so MPI carries the gradients"
+        return f"built for this torch, with CUDA {route}"
+    # A login node has no GPU of its own.
+    if torch.cuda.is_available() or (profile.gpus_per_node if profile else "gpu" in _describe_nodes("%G")):
+        raise InputError(
+            "it was built without CUDA, so it cannot sum on the GPUs. "
+            "Load CUDA's module and run slurm/install_horovod.sh, with a build of torch for CUDA."
         )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"two ranks under mpirun did not meet within {_SECONDS_FOR_A_LAUNCH} s.") from None
-    if launch.returncode:
-        raise InputError(f"mpirun cannot start two ranks:\n{launch.stderr.strip()}")
-    if launch.stdout.count("ranks 2;") != 2:
+    return "built for this torch, for CPUs only"
+
+
+def _trial_launches(with_sum: bool) -> list[Finding]:
+    if not importlib.util.find_spec("mpi4py"):
+        return [Finding("MPI", "mpi4py is not installed; only a launch of several ranks needs it")]
+    if not shutil.which("mpirun") or scheduler.JobStep.current():
+        return [Finding("MPI", "not tried; to check it, run: srun --mpi=pmix --ntasks=2 hpcml doctor")]
+    meeting = _finding("MPI", _meet)
+    return [meeting, _finding("ranks", _sum_on_this_node)] if with_sum and not meeting.is_problem else [meeting]
+
+
+def _meet() -> str:
+    if _mpirun(2, _SIZE_OF_A_LAUNCH, "meet").count("ranks 2;") != 2:
         raise InputError("ranks under mpirun each think they are alone. Load the MPI that mpi4py was built for.")
     return "two ranks under mpirun see each other"
 
 
-def _this_launch() -> str:
+def _sum_on_this_node() -> str:
+    gpus = cards.count_gpus()
+    # NCCL refuses two ranks on one card, so a lone card is hidden.
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if gpus == 1 else {}
+    output = _mpirun(max(2, gpus), _SUM_OF_A_LAUNCH, "sum a tensor", **hidden)
+    # NCCL_DEBUG logs to the same stream.
+    text = output.partition("<sum>")[2].partition("</sum>")[0]
+    return f"{text} (a sum on GPUs needs two of them)" if hidden else text
+
+
+def _mpirun(ranks: int, code: str, aim: str, **variables: str) -> str:
+    line = ["mpirun", "-n", str(ranks), sys.executable, "-P", "-c", code]
+    environment = os.environ | {"OMPI_MCA_rmaps_base_oversubscribe": "1"} | variables
+    pipe = subprocess.PIPE
+    with subprocess.Popen(line, env=environment, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True) as run:
+        try:
+            output, errors = run.communicate(timeout=_SECONDS_FOR_A_LAUNCH)
+        except subprocess.TimeoutExpired:
+            run.terminate()  # a killed mpirun could leave its ranks on the GPUs
+            raise InputError(f"{ranks} ranks under mpirun did not {aim} within {_SECONDS_FOR_A_LAUNCH} s.") from None
+    if run.returncode:
+        raise InputError(f"{ranks} ranks under mpirun cannot {aim}:\n{errors.strip()}")
+    return output
+
+
+def _print_sum() -> None:
+    replicas = connect()
+    with replicas.aborting_on_errors():
+        finding = _finding("ranks", _timed_sum)
+    if replicas.is_leader and finding.is_problem:
+        sys.exit(finding.text)
+    if replicas.is_leader:
+        print(f"<sum>{finding.text}</sum>", flush=True)
+
+
+def _timed_sum() -> str:
+    """Sum as training does: on this rank's device and stream, through the same backend."""
     import torch
 
+    from hpcml.training.devices import open_device, wait_for
+
     replicas = connect()
-    _, places = placement.in_group(replicas)
+    resources, places = placement.in_group(replicas)
+    device = open_device(resources.gpu, resources.threads)
     replicas.start_backend("auto")
-    count = torch.ones(1)
-    replicas.sum_(count)
-    if count.item() != replicas.size:
-        raise InputError(f"a sum over {replicas.size} ranks reached {count.item():g} of them.")
-    return f"{replicas.size} ranks sum through {replicas.backend}: {places}"
+    tensor, seconds = torch.empty(_MEGABYTES_A_SUM * 10**6 // 4, device=device), []
+    is_right = True
+    for _ in range(1 + _TIMED_SUMS):  # the first opens the connections
+        tensor.fill_(replicas.rank + 1)
+        wait_for(device)
+        replicas.gather(None)  # so that no rank's time includes waiting for another to start
+        start = time.perf_counter()
+        replicas.sum_(tensor)
+        wait_for(device)
+        seconds.append(time.perf_counter() - start)
+        is_right &= bool((tensor == replicas.size * (replicas.size + 1) // 2).all())
+    if not all(replicas.gather(is_right)):
+        raise InputError(f"a sum over {replicas.size} ranks through {replicas.backend} is wrong: {places}")
+    slowest = max(replicas.gather(statistics.median(seconds[1:])))
+    speed = f"{_MEGABYTES_A_SUM} MB in {slowest * 1000:.1f} ms, {_MEGABYTES_A_SUM / slowest:,.0f} MB/s"
+    return f"{replicas.size} ranks sum through {replicas.backend} ({speed}): {places}"
 
 
 def _slurm(profile: Profile | None) -> str:
