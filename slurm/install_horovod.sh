@@ -34,8 +34,10 @@ if [[ $torch_cuda ]]; then
             refuse "This torch is for CUDA $torch_cuda, but $cuda has CUDA $release. Load a CUDA ${torch_cuda%%.*}."
         # Horovod's CMake reads the first, but builds for the CPU unless torch finds a toolkit too.
         export HOROVOD_CUDA_HOME=$cuda CUDA_HOME=$cuda
-        # Horovod would give nvcc the wrapper below, whose C++20 clashes with the kernels' C++11.
+        # Horovod would give nvcc the wrapper below, whose -std clashes with the one that nvcc parses.
         export CUDAHOSTCXX=${CUDAHOSTCXX:-$compiler}
+        # Horovod asks nvcc for C++11, in which it cannot parse GCC 14's headers. Here too the last -std counts.
+        export NVCC_APPEND_FLAGS="${NVCC_APPEND_FLAGS:-} -std=c++17"
     elif [[ ${ALLOW_CPU_ONLY:-} != 1 ]]; then
         refuse "This torch is for CUDA $torch_cuda, but there is no $home/bin/nvcc, so Horovod could not sum on GPUs." \
             "Load CUDA's module or set HOROVOD_CUDA_HOME. To train on CPUs only, set ALLOW_CPU_ONLY=1."
@@ -58,7 +60,7 @@ build=$({
         IFS=: read -ra prefixes <<<"${HOROVOD_NCCL_HOME:-}:${NCCL_ROOT:-}:${CMAKE_PREFIX_PATH:-}:$cuda:/usr/local:/usr"
         cat "${HOROVOD_NCCL_INCLUDE:-}/nccl.h" "${prefixes[@]/%//include/nccl.h}" 2>/dev/null || true
     fi
-    env | grep -E '^(HOROVOD_|CXXFLAGS=|LDFLAGS=)' | sort || true
+    env | grep -E '^(HOROVOD_|NVCC_|CXXFLAGS=|LDFLAGS=)' | sort || true
 } | cksum | cut -d' ' -f1)
 wheels=${1:-${XDG_CACHE_HOME:-$HOME/.cache}/hpcml}/horovod-$version-$build
 
