@@ -108,7 +108,6 @@ def _horovod(profile: Profile | None) -> str:
     if not uses_horovod("auto"):
         return "not installed, so ranks use torch.distributed; slurm/install_horovod.sh builds it"
     check_horovod()
-    import torch
     from horovod.torch import cuda_built, mpi_built, nccl_built
 
     if not mpi_built():
@@ -117,7 +116,7 @@ def _horovod(profile: Profile | None) -> str:
         route = "and NCCL" if nccl_built() else "but without NCCL, so MPI carries the gradients"
         return f"built for this torch, with CUDA {route}"
     # A login node has no GPU of its own.
-    if torch.cuda.is_available() or (profile.gpus_per_node if profile else "gpu" in _describe_nodes("%G")):
+    if profile.gpus_per_node if profile else "gpu" in _describe_nodes("%G"):
         raise InputError(
             "it was built without CUDA, so it cannot sum on the GPUs. "
             "Load CUDA's module and run slurm/install_horovod.sh, with a build of torch for CUDA."

@@ -295,6 +295,10 @@ def check_horovod() -> None:
     if built_for != torch.__version__:
         raise InputError(f"Horovod was built for torch {built_for}, and this is torch {torch.__version__}. {_REBUILD}")
     try:
-        from horovod.torch import init  # noqa: F401  Horovod hides a failed load, and only lacks its functions
+        from horovod.torch import cuda_built  # Horovod hides a failed load, and only lacks its functions
     except (ImportError, OSError) as error:
         raise InputError(f"Horovod does not load ({error}). {_REBUILD}") from None
+    if torch.cuda.is_available() and not cuda_built():
+        raise InputError(
+            f"Horovod was built without CUDA, so it cannot sum on the GPUs. Load CUDA's module. {_REBUILD}"
+        )
