@@ -121,7 +121,7 @@ class Run:
 
         product, path = products.scenario_scores(self._folder), self._folder.table("scenario_indices")
         if product.checksum(path) is None:
-            raise InputError(f"{self.path} has no finished scenario with maps and a reference period.")
+            raise InputError(f"{self.path} has no finished scenario.")
         return read_table(product.checked(path))
 
     @faults.explained()

@@ -63,6 +63,7 @@ def write_files():
         save(era5[[name]], f"data/era5/{name}.nc", f"data/new/{name}.nc")
     save(era5[["tp"]], "data/rain/tp.nc")
     save(era5, "new.nc", "era5_2024_05.nc")
+    save(era5.assign_coords(valid_time=era5.indexes["valid_time"] + pd.DateOffset(years=80)), "later.nc")
     save(era5.rename(tcw="prw"), "model_rcp85.nc")
     rain = (24e3 * era5.tp[::24]).assign_attrs(units="mm", GRIB_stepType="instant")
     save(rain.to_dataset(name="rr"), "data/eobs/rr.nc")
@@ -76,7 +77,12 @@ def write_files():
     shutil.unpack_archive(ROOT / "tests/stored/ladder-format1.zip", "ladder")
     shutil.copytree("ladder/run", "runs/ladder")
     save(xr.load_dataset("ladder/data/synthetic_current.nc").coarsen(x=4, y=4).mean(), "coarse.nc")
-    rain = {"predictors.variables": ["msl", "tcw"], "train.models": ["unet"], "scenarios.cnrm.files": "new.nc"}
+    rain = {
+        "predictors.variables": ["msl", "tcw"],
+        "train.models": ["unet"],
+        "scenarios.cnrm.files": ["new.nc", "later.nc"],
+    }
+    rain |= {"split.train": ["2010", "2010"], "split.test": ["2011", "2011"]}
     hpcml.run(Experiment.load(api.init("fields", Path()), rain), "runs/rain", stages=["train", "evaluate"])
     short_demo = demo.write(Path("runs/demo/synthetic"), range(2005, 2007), (3, 3))
     hpcml.run(short_demo, stages=["preprocess"])

@@ -182,6 +182,13 @@ def test_the_perfect_model_test_hides_the_truth_from_the_method(data, tmp_path):
     assert len(table) == 2 and table.share.between(92, 108).all() and (table.map_rmse < 0.3).all()
 
 
+def test_the_perfect_model_test_needs_a_future(data, tmp_path):
+    settings = experiment(data, ("tx",), scenarios={"one": {"files": "model1_past.nc"}})
+    with pytest.raises(InputError, match="no future to judge by"):
+        hpcml.run(settings, tmp_path / "run", stages=["train", "evaluate"]).perfect_model()
+    assert not (tmp_path / "run-perfect-one").exists()
+
+
 def test_predictors_that_carry_no_warming_are_named_before_training(data, tmp_path, capfd):
     hpcml.run(experiment(data, ("tx",), ("psl",)), tmp_path / "run", stages=["preprocess"])
     assert "No predictor can carry a warming" in capfd.readouterr().err
@@ -243,6 +250,7 @@ def test_the_climate_models_own_events_stand_beside_a_projection(data, tmp_path,
     assert own.sel(time=slice("2081", None)).mean().item() == pytest.approx((1 + sign) / 2, abs=0.05)
     page = (run.path / "report.html").read_text()
     assert "The climate model's own change is" in page
+    assert change(run, "one", "climate-model", "probability") == pytest.approx((1 + sign) / 2 - frequency, abs=0.05)
     assert sign < 0 or "logreg <strong>damps</strong>" in page
 
 

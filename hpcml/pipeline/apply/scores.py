@@ -14,6 +14,7 @@ from hpcml.store import atomic, products
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
 from hpcml.tasks.common.daily_task import DailyTask
+from hpcml.tasks.common.ensembles import ENSEMBLE
 from hpcml.tasks.common.results import StoredRun, read_results, write_table
 from hpcml.workers.worker import Seat
 
@@ -54,7 +55,7 @@ class ScenarioScores:
         from hpcml.data.files import output
         from hpcml.tasks.common.changes import changes_of
         from hpcml.tasks.common.groups import groups_of
-        from hpcml.tasks.common.scenario_climates import ScenarioClimates
+        from hpcml.tasks.common.scenario_climates import COLUMNS, ScenarioClimates
 
         plan, tables, maps = self.plan, [], {}
         assert isinstance(plan.task, DailyTask)
@@ -68,6 +69,9 @@ class ScenarioScores:
                 maps[changes.name] = climates.dataset()
                 output.write_whole(out.maps(changes.name), maps[changes.name])
                 yield climates.scores()
+            else:
+                means = changes.changes[changes.changes.member == ENSEMBLE]
+                tables.append(means.assign(index="mean", quantity="change")[COLUMNS])
         if tables:
             write_table(out.table("scenario_indices"), pd.concat(tables))
         for group in groups_of(stored, plan.experiment, scenarios):

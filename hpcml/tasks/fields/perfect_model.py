@@ -19,6 +19,8 @@ from hpcml.tasks.common.results import StoredRun
 from hpcml.tasks.fields import climate_model
 from hpcml.verify.indices import ROBUST_TO_BIAS
 
+_FEWEST_YEARS = 10  # after the reference period
+
 
 def settings_for(stored: StoredRun, experiment: Experiment, scenario: str) -> dict[str, Any]:
     """The tables of the test's experiment. A predictor that is the target itself is left out, as are static ones."""
@@ -34,6 +36,9 @@ def settings_for(stored: StoredRun, experiment: Experiment, scenario: str) -> di
     targets = {manifest.variables[number].name: _name_in_files(variable) for number, variable in found.items()}
     reading = section.of_predictors(experiment.predictors.variables)
     files = NewFiles(paths, manifest, experiment.predictors, reading.variables, reading)
+    last_year = int((section.reference or experiment.split.train)[-1][-1][:4])
+    if not section.periods and days.stamps(files.days[-1:], files.calendar)[0] // 10000 < last_year + _FEWEST_YEARS:
+        raise InputError(f"the files of {scenario} have no future to judge by: {files.spans()}. Add a later run.")
     names = {name: _name_in_files(variable) for name, variable in files.variables.items()}
     if not (names := {name: in_files for name, in_files in names.items() if in_files not in targets.values()}):
         raise InputError("every predictor is one of the target's variables, which the test must not show.")
@@ -78,6 +83,8 @@ def recovered(table: pd.DataFrame) -> pd.DataFrame:
     """From a scenario's table of indices: each model's change beside the true one. That of rain is in per cent."""
     keys = ["variable", "index", "period"]
     changes = table[table.quantity.isin(["change", "percent"]) & table["index"].isin(ROBUST_TO_BIAS)]
+    if CLIMATE_MODEL not in set(changes.model):
+        raise InputError("the climate model has no change to judge by. The test's report says why.")
     changes = changes.drop_duplicates(["model", *keys], keep="last")
     truth = changes[changes.model == CLIMATE_MODEL].set_index(keys)[["value", "low", "high"]].add_prefix("true_")
     methods = changes[~changes.model.isin([CLIMATE_MODEL, MAPPED_CLIMATE_MODEL])].join(truth, on=keys, how="inner")
