@@ -24,7 +24,7 @@ def rain():
 
 def by_the_book(draws, truth):
     f, y = (xr.DataArray(values, dims=["day", "point"]) for values in (draws.mean(axis=1), truth))
-    single = np.array([draws[day, day % 4] for day in range(len(draws))])
+    mean = draws.mean(axis=1)
     members = xr.DataArray(draws, dims=["day", "draw", "point"])
     known = ~np.isnan(truth)
     return {
@@ -35,9 +35,9 @@ def by_the_book(draws, truth):
         "skill": 1 - scores.continuous.mse(f, y) / np.nanmean((2 - truth) ** 2),
         "pearson": xr.corr(f, y, "day").mean(),
         "crps": scores.probability.crps_for_ensemble(members, y, "draw", method="fair"),
-        "wet_frequency": (single[known] >= 1).mean(),
-        "wet_frequency_bias": (single[known] >= 1).mean() - (truth[known] >= 1).mean(),
-        "p98_bias": np.mean([p98(single[known[:, p], p]) - p98(truth[known[:, p], p]) for p in range(6)]),
+        "wet_frequency": (mean[known] >= 1).mean(),
+        "wet_frequency_bias": (mean[known] >= 1).mean() - (truth[known] >= 1).mean(),
+        "p98_bias": np.mean([p98(mean[known[:, p], p]) - p98(truth[known[:, p], p]) for p in range(6)]),
     }
 
 

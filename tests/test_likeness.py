@@ -37,9 +37,9 @@ def run(tmp_path_factory):
 def test_a_strong_warming_passes_in_any_spelling(run):
     hot = weather("2091-01-01", t2m=lambda t: t + 12, z=lambda z: z + 300, pr=lambda pr: pr / 4, x=lambda x: 2.2 * x)
     spelt = hot.assign(t2m=(hot.t2m - 273.15).assign_attrs(units="degrees C"))
-    found = run.predict(spelt)
+    found = run.predict(spelt, adjust="none")
     assert "t2m 100.00%" in found.comment
-    np.testing.assert_allclose(found.t2m, run.predict(hot).t2m, atol=1e-3)
+    np.testing.assert_allclose(found.t2m, run.predict(hot, adjust="none").t2m, atol=1e-3)
 
 
 @pytest.mark.parametrize("adjust", ["none", "monthly"])

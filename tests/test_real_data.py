@@ -77,5 +77,6 @@ def test_a_rotated_grid_as_a_scenario(real_data, tmp_path):
     )
     past, future = (xr.load_dataset(real_data / f"iberia/racmo_{name}.nc").tas for name in ("historical", "rcp85"))
     warming = (future.mean() - past.sel(time=slice("1997-02")).mean()).item()
-    change = found.scores().query("split == 'racmo' and metric == 'change' and member == 'ensemble'").value.item()
-    assert 0.7 * warming < change < 1.3 * warming
+    changes = found.scores().query("split == 'racmo' and metric == 'change' and member == 'ensemble'")
+    assert set(changes.model) == {"ridge", "climate-model", "climate-model-qdm"}
+    assert changes.value.between(0.85 * warming, 1.15 * warming).all()

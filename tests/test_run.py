@@ -38,7 +38,7 @@ def finish_times(run):
 
 def test_scores_table_has_the_promised_shape(finished):
     scores = finished.scores()
-    assert list(scores) == ["model", "member", "split", "variable", "metric", "value", "low", "high"]
+    assert list(scores) == ["model", "member", "split", "variable", "metric", "value", "low", "high", "of"]
     assert set(scores.metric) == {"ets", "cross_entropy", "brier", "bss", "auc", "f1", "recall"}
     assert scores.groupby("model").member.nunique().to_dict() == dict.fromkeys(MODELS, 6) | {
         "blend": 1,

@@ -186,7 +186,7 @@ def test_units_and_a_member_can_be_stated_for_predictions_and_scenarios(data, ru
     stated = {"files": str(file), "adjust": "none", "units": {"msl": "hPa"}, "select": {"number": 2}}
     experiment = Experiment.load(data / "demo.toml", FIELDS | {"scenarios.odd": stated})
     found = hpcml.run(experiment, shutil.copytree(run.path, tmp_path / "run")).scenario("odd", "ridge")
-    np.testing.assert_allclose(found.tmax, expected.tmax, atol=1e-3)
+    np.testing.assert_allclose(found.tmax_mean, expected.tmax, atol=1e-3)
 
 
 def test_hourly_maxima_are_not_given_to_a_run_that_may_have_averaged_them(tmp_path):

@@ -1,7 +1,8 @@
 """Draws of daily weather, climate indices and quantile mapping, on synthetic arrays whose truth is known."""
 
-import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -128,20 +129,14 @@ def test_rain_that_is_mostly_dry_keeps_its_persistence_and_its_seasons():
         assert draws[months == month].mean() == pytest.approx(truth[months == month].mean(), rel=0.25)
 
 
-@pytest.mark.filterwarnings("ignore:Variable does not have")
-def test_indices_agree_with_xclim():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from xclim import atmos
+def by_xclim(rain, warmth):
+    from xclim import atmos
 
-    random, time = np.random.default_rng(0), pd.date_range("2001", periods=365)
-    rain = 8 * red(random, (365, 6), 0.6, 0).clip(0) ** 2
-    warmth = 12 + 10 * red(random, (365, 6), 0.8, 0)
+    time = pd.date_range("2001", periods=365)
     pr, t = (
         xr.DataArray(v, {"time": time}, ("time", "x"), attrs={"units": u})
         for v, u in ((rain, "mm/d"), (warmth, "degC"))
     )
-    found = indices.of_rain(rain, np.full(6, 20.0)) | indices.of_maxima(warmth, 25) | indices.of_minima(warmth, 0)
     expected = {
         "wet_days": atmos.wetdays(pr) * 100 / 365,
         "sdii": atmos.daily_pr_intensity(pr),
@@ -155,9 +150,19 @@ def test_indices_agree_with_xclim():
         "frost_days": atmos.frost_days(t),
         "summer_days": atmos.tx_days_above(t, thresh="25 degC"),
     }
+    return {name: xr.merge([values]).to_dataarray().squeeze().values for name, values in expected.items()}
+
+
+def test_indices_agree_with_xclim():
+    random = np.random.default_rng(0)
+    rain, warmth = 8 * red(random, (365, 6), 0.6, 0).clip(0) ** 2, 12 + 10 * red(random, (365, 6), 0.8, 0)
+    # xclim replaces pint's registry, which would break MetPy in later tests.
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+        expected = apart.submit(by_xclim, rain, warmth).result()
+    found = indices.of_rain(rain, np.full(6, 20.0)) | indices.of_maxima(warmth, 25) | indices.of_minima(warmth, 0)
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        np.testing.assert_allclose(found[name], xr.merge([values]).to_dataarray().squeeze(), rtol=1e-6, err_msg=name)
+        np.testing.assert_allclose(found[name], values, rtol=1e-6, err_msg=name)
 
 
 def test_correlations_and_spells_around_gaps():
