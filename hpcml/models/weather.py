@@ -138,7 +138,7 @@ def _scales(pieces: Iterable[HeldOutDays], is_rain: list[bool]) -> Arrays:
         f, y = (np.where(known, values, 0).astype(float) for values in (mean, truth))
         of_month = np.eye(12)[:, months]
         sums = sums + np.array([np.tensordot(of_month, t, 1) for t in (known, f, f * f, y - f, (y - f) ** 2, y, y * y)])
-    smooth = _with_neighbours(sums, 1)
+    smooth = with_neighbouring_months(sums, 1)
     # A point without values takes after all points, and a month without any after the whole year.
     everywhere = sums.sum(axis=(1, 3), keepdims=True)
     all_year = sums.sum(axis=1, keepdims=True) + everywhere / everywhere[0].clip(1)
@@ -214,13 +214,13 @@ def _evidence(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 def _leanings(months: np.ndarray, scores: np.ndarray, revealed: np.ndarray) -> np.ndarray:
     """The mean score of each month and point, shrunk by as much as chance explains of these means."""
-    total, days = (_with_neighbours(np.eye(12)[:, months] @ values, 0) for values in (scores, revealed))
+    total, days = (with_neighbouring_months(np.eye(12)[:, months] @ values, 0) for values in (scores, revealed))
     means, chance = total / days.clip(1e-9), 1 / days.clip(1e-9)
     real = max(0, np.average(means**2 - chance, weights=1 / chance))
     return means * real / (real + chance)
 
 
-def _with_neighbours(by_month: np.ndarray, axis: int) -> np.ndarray:
+def with_neighbouring_months(by_month: np.ndarray, axis: int) -> np.ndarray:
     return by_month + (np.roll(by_month, 1, axis) + np.roll(by_month, -1, axis)) / 2
 
 

@@ -8,6 +8,7 @@ from hpcml.data.grids.regrid import Grid
 from hpcml.data.quantities import units
 from hpcml.data.shards.reader import Shards
 from hpcml.data.shards.schema import Schema
+from hpcml.models.weather import with_neighbouring_months
 from hpcml.tasks.common.own_values import extreme_of
 from hpcml.tasks.common.task import Arrays
 from hpcml.verify import indices
@@ -44,7 +45,7 @@ def _heaviness(shards: Shards, very_wet: np.ndarray) -> np.ndarray:
     for rows in shards.pieces(shards.rows("train")):
         rain, of_month = np.nan_to_num(shards.targets(rows)).clip(0), np.eye(12)[:, shards.months[rows] % 100 - 1]
         sums += [np.tensordot(of_month, values, 1) for values in (rain * np.minimum(rain / very_wet, 1), rain)]
-    heavy, total = sums + (np.roll(sums, 1, axis=1) + np.roll(sums, -1, axis=1)) / 2
+    heavy, total = with_neighbouring_months(sums, 1)
     return (heavy / total.clip(1e-9)).clip(max=_MOST_HEAVINESS).astype(np.float32)
 
 
