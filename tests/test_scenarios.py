@@ -263,8 +263,8 @@ def test_a_planted_bias_is_removed_and_a_planted_trend_comes_back(data, run, mov
 
 def test_the_reanalysis_as_a_scenario_gives_the_test_predictions_and_order_is_counted(run):
     past, test = run.scenario("past", "blend").sel(time=slice("2006", None)), run.predictions("blend")
-    xr.testing.assert_allclose(past.tmax_mean, test.tmax, atol=1e-4)
-    xr.testing.assert_allclose(past.tmax_draws, test.tmax_draws, atol=1e-3)
+    names = ["tmin", "tmean", "tmax"]
+    xr.testing.assert_allclose(past.drop_vars(names).rename({f"{name}_mean": name for name in names}), test, atol=1e-4)
     violations = run.scores().query("split == 'model' and metric == 'violations' and member == 'ensemble'")
     free = run.scenario("model", "free")
     broken = ((free.tmin_mean > free.tmean_mean) | (free.tmean_mean > free.tmax_mean)).sum() / free.tmin.count()
