@@ -90,7 +90,8 @@ def test_draws_restore_the_extremes_and_dry_days_that_a_mean_erases(rain, observ
         file = rain.predictions(name)
         truth = observed.pr.sel(time=file.time)
         assert file.pr_draws.sizes["draw"] == 8
-        assert file.pr_draws.mean().item() == pytest.approx(truth.mean().item(), rel=0.1)
+        # Draws are fitted to the observations, and so do not share the bias of a briefly trained mean.
+        assert file.pr_draws.mean().item() == pytest.approx(truth.mean().item(), rel=0.08)
         for statistic in (lambda pr: pr.quantile(0.98), lambda pr: (pr >= 1).sum() / pr.count()):
             drawn, smooth = (
                 abs(statistic(pr) - statistic(truth)) for pr in (file.pr_draws, rain.predictions("ridge").pr)
