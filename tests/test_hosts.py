@@ -35,11 +35,10 @@ class Hosts:
         return subprocess.check_output(["ip", "netns", "pids", self.prefix + name], text=True).split()
 
     @contextmanager
-    def launched(self, launcher, each, arguments, seconds=200):
+    def launched(self, launcher, each, arguments, seconds=200, code="runpy.run_module('hpcml', run_name='__main__')"):
         """Yields the launchers' processes, whose output goes to the file `log`."""
         (script := self.folder / "command.py").write_text(
-            f"import runpy\nfrom hpcml.training import replicas\nreplicas._SECONDS_FOR_A_SUM = {seconds}\n"
-            "runpy.run_module('hpcml', run_name='__main__')"
+            f"import runpy\nfrom hpcml.training import replicas\nreplicas._SECONDS_FOR_A_SUM = {seconds}\n{code}"
         )
         first, second = ADDRESSES.values()
         if launcher == "mpirun":
@@ -105,10 +104,22 @@ def test_a_link_cut_in_mid_step_ends_all_ranks_and_keeps_the_checkpoint(small, h
     member = tmp_path / "run/members/lenet/0"
     with hosts.launched(launcher, 1, ["train", small, "--out", tmp_path / "run", *sets(settings)], 10):
         wait_for((member / "progress.json").exists)
-        everyone = [psutil.Process(int(pid)) for name in ADDRESSES for pid in hosts.processes(name)]
-        ranks = [process for process in everyone if {"RANK", "OMPI_COMM_WORLD_RANK"} & process.environ().keys()]
-        hosts.ip("two", "link set wire down")
-        # A launcher may go on waiting for its other host, by its own limits.
-        assert len(ranks) == 2 and not psutil.wait_procs(ranks, 90)[1], hosts.log
-    assert "timed out" in hosts.log.lower()
+        assert_a_cut_ends_both_ranks(hosts)
     assert (member / "checkpoint.pt").exists()
+
+
+@pytest.mark.parametrize("launcher", [pytest.param("mpirun", marks=MPI), "torchrun"])
+def test_ranks_wait_for_a_busy_leader_past_the_limit_until_the_link_is_cut(hosts, tmp_path, launcher):
+    busy = f"time.sleep(6), open({str(tmp_path / 'late')!r}, 'w'), time.sleep(600)"
+    with hosts.launched(launcher, 1, [], 4, f"import time\nreplicas.connect().on_leader(lambda: ({busy}))"):
+        wait_for((tmp_path / "late").exists)
+        assert_a_cut_ends_both_ranks(hosts)
+
+
+def assert_a_cut_ends_both_ranks(hosts):
+    everyone = [psutil.Process(int(pid)) for name in ADDRESSES for pid in hosts.processes(name)]
+    ranks = [process for process in everyone if {"RANK", "OMPI_COMM_WORLD_RANK"} & process.environ().keys()]
+    hosts.ip("two", "link set wire down")
+    # A launcher may go on waiting for its other host, by its own limits.
+    assert len(ranks) == 2 and not psutil.wait_procs(ranks, 90)[1], hosts.log
+    assert "timed out" in hosts.log.lower()

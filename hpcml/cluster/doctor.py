@@ -15,7 +15,8 @@ from hpcml import scheduler
 from hpcml.cluster.profile import Profile
 from hpcml.errors import InputError
 from hpcml.training import cards
-from hpcml.training.replicas import check_horovod, connect, uses_horovod
+from hpcml.training.horovod_build import check_horovod, uses_horovod
+from hpcml.training.replicas import connect
 from hpcml.workers import placement
 
 _V100 = (7, 0)

@@ -5,33 +5,32 @@ Nothing outside this file knows which. Torch is loaded only once tensors are to 
 
 import atexit
 import functools
-import importlib.util
-import json
 import os
 import socket
 import sys
 import time
 import traceback
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hpcml import faults, stopping
 from hpcml.errors import InputError, Stopped
 from hpcml.training.addresses import reachable_address
+from hpcml.training.horovod_build import REBUILD, check_horovod, uses_horovod
+from hpcml.training.pulse import start_pulse
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
 
-# Ranks wait in a collective while the leader hashes or scores, which can take long.
+# Ranks wait in a collective while the leader hashes or scores, which can take long. The pulse notices a lost one.
 _TORCH_TIMEOUT = timedelta(days=1)
 _SECONDS_FOR_A_SUM = 600  # after which a rank or a link counts as lost
 _SECONDS_TO_FAIL_TOGETHER = 10
-_REBUILD = 'Run slurm/install_horovod.sh, or set train.backend = "torch".'
 
 # A launcher's marks, which would make a new process take itself for a rank of the launch that started its parent.
 RANK_VARIABLES = ("OMPI_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_SIZE")
@@ -157,6 +156,10 @@ class TorchGroup(_Group):
         # In a monitored barrier, all ranks but the first wait for as long as their group's limit.
         limit = timedelta(seconds=2 * _SECONDS_TO_FAIL_TOGETHER)
         self._torch_groups["failures"] = distributed.new_group(backend="gloo", timeout=limit)
+        self._torch_groups["pulse"] = distributed.new_group(
+            backend="gloo", timeout=timedelta(seconds=_SECONDS_FOR_A_SUM)
+        )
+        start_pulse(self._pulse, self.abort)
 
     def gather(self, value: T) -> list[T]:
         from torch import distributed
@@ -177,6 +180,12 @@ class TorchGroup(_Group):
         except RuntimeError:
             return False
         return True
+
+    def _pulse(self, number: int) -> int:
+        import torch
+
+        torch.distributed.all_reduce(total := torch.tensor(number), group=self._torch_groups["pulse"])
+        return int(total)
 
 
 class MpiGroup(_Group):
@@ -200,7 +209,9 @@ class MpiGroup(_Group):
                 f"{launched} ranks were launched, but this one sees {self.size}. "
                 "Use the launcher of the MPI that mpi4py was built for."
             )
-        self._failures = self._world.Dup()
+        self._failures, self._pulses = self._world.Dup(), self._world.Dup()
+        if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+            start_pulse(self._pulse, self.abort)
 
     def gather(self, value: T) -> list[T]:
         return self._world.allgather(value)
@@ -215,7 +226,7 @@ class MpiGroup(_Group):
 
             init(comm=self._world)
             if set(self.gather(size())) != {self.size}:
-                raise InputError(f"Horovod sees {size()} of the {self.size} ranks. {_REBUILD}")
+                raise InputError(f"Horovod sees {size()} of the {self.size} ranks. {REBUILD}")
         else:
             self._start_torch(store=self._torch_store(), rank=self.rank, world_size=self.size)
         self.backend = backend
@@ -255,6 +266,11 @@ class MpiGroup(_Group):
                 self.abort(f"a sum over the ranks timed out after {_SECONDS_FOR_A_SUM} s. A rank or a link is lost.")
             pause()
 
+    def _pulse(self, number: int) -> int:
+        total = array("q", [number])
+        self._wait(self._pulses.Iallreduce(self._in_place, total).Test, lambda: time.sleep(0.01))
+        return total[0]
+
     def _end_all_ranks(self) -> None:
         self._world.Abort(1)
 
@@ -279,26 +295,3 @@ def connect() -> Replicas:
     sizes = (environment.get(name) for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "HOROVOD_SIZE"))
     launched = int(next(filter(None, sizes), by_srun or 1))
     return MpiGroup(launched) if launched > 1 else Replicas()
-
-
-def uses_horovod(wanted: str) -> bool:
-    return wanted == "horovod" or (wanted == "auto" and importlib.util.find_spec("horovod") is not None)
-
-
-def check_horovod() -> None:
-    """Refuse a Horovod that is missing or built for another torch. It would only warn, and might then crash."""
-    import torch
-
-    if not ((package := importlib.util.find_spec("horovod")) and package.origin):
-        raise InputError(f"Horovod is not installed. {_REBUILD}")
-    built_for = json.loads(Path(package.origin).with_name("metadata.json").read_text()).get("pytorch")
-    if built_for != torch.__version__:
-        raise InputError(f"Horovod was built for torch {built_for}, and this is torch {torch.__version__}. {_REBUILD}")
-    try:
-        from horovod.torch import cuda_built  # Horovod hides a failed load, and only lacks its functions
-    except (ImportError, OSError) as error:
-        raise InputError(f"Horovod does not load ({error}). {_REBUILD}") from None
-    if torch.cuda.is_available() and not cuda_built():
-        raise InputError(
-            f"Horovod was built without CUDA, so it cannot sum on the GPUs. Load CUDA's module. {_REBUILD}"
-        )

@@ -20,7 +20,8 @@ from hpcml.pipeline.members.member import Member
 from hpcml.pipeline.plan import Plan
 from hpcml.store.claims import Holder
 from hpcml.training import cards
-from hpcml.training.replicas import RANK_VARIABLES, uses_horovod
+from hpcml.training.horovod_build import uses_horovod
+from hpcml.training.replicas import RANK_VARIABLES
 from hpcml.workers import placement
 from hpcml.workers.placement import Resources
 from hpcml.workers.progress import Progress
