@@ -1,7 +1,7 @@
 """One member on two ranks, beside two independent processes and the stock wrappers: python -m benchmarks.ranks
 
 Every process has one thread, and takes the network's default batch at each step. The time is that of a step in the
-later half of a training. `measure` gives the rows of the table. It needs Horovod, and two idle cores.
+later half of a training. The second table is for two hosts on a slow link. It needs Horovod, and two idle cores.
 
 The stock contestants have resident data, channels-last, fused Adam and hpcml's settings of glibc and Open MPI. Their
 batch norm sees only its own rank's samples, since both synchronised versions need a GPU. That is less work than
@@ -19,13 +19,13 @@ import time
 from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import torch
 
 import hpcml
+from benchmarks.hosts import Hosts
 from hpcml.data.shards.reader import Shards
-from hpcml.models.table import MODELS
 from hpcml.pipeline.members.fitting import processor
 from hpcml.tasks.events import demo as events
 from hpcml.tasks.fields import demo as fields
@@ -34,55 +34,61 @@ from hpcml.training.objective import objective_for
 
 # Synthetic data, a test period, and each network's steps.
 CASES = {
-    "events": (lambda folder: events.write(folder, range(2001, 2004)), "2003-05", {"lenet": 300, "resnet": 40}),
+    "events": (
+        lambda folder: events.write(folder, range(2001, 2004)),
+        "2003-05",
+        {"lenet": 300, "resnet": 40, "alexnet": 6},
+    ),
     "fields": (
         lambda folder: fields.write(folder, range(2001, 2004), (8, 10), (29, 37)),
         "2003-01",
-        {"unet": 40, "deepesd": 300},
+        {"unet": 60, "deepesd": 300},
     ),
 }
-CONTESTANTS = ("independent", "hpcml", "horovod", "ddp")
-MPIRUN = ["mpirun", "-n", "2"]
+OURS = {"hpcml": "horovod", "hpcml, torch": "torch"}
+CONTESTANTS = ("independent", *OURS, "horovod", "ddp")
 
 
-def measure(rounds=3, scale=1.0):
-    """For each network: its `batch` a process, each contestant's milliseconds a step in each round, and the ratios."""
+def measure(rounds, scale, mpirun, contestants=CONTESTANTS, networks=()):
+    """Each contestant's milliseconds a step in each round, by network."""
     times = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as scratch:
-        runs = [prepare(task, Path(scratch, task), scale) for task in CASES]
+        runs = [prepare(task, Path(scratch, task), scale, networks) for task in CASES]
         for number in range(rounds):
-            for run in runs:
-                for contestant in CONTESTANTS[:: -1 if number % 2 else 1]:
-                    for network, seconds in time_steps(contestant, run).items():
+            for run in filter(None, runs):
+                for contestant in contestants[:: -1 if number % 2 else 1]:
+                    for network, seconds in time_steps(contestant, run, mpirun).items():
                         times[network][contestant].append(1000 * seconds)
                         print(f"{network} {contestant}: {1000 * seconds:.1f} ms", file=sys.stderr, flush=True)
-    return [
-        {"network": name, "batch": MODELS[task][name].defaults["batch"], **times[name]}
-        | {
-            ratio: median(times[name][other]) / median(times[name]["hpcml"])
-            for ratio, other in (("efficiency", "independent"), ("against horovod", "horovod"), ("against ddp", "ddp"))
-        }
-        for task, (*_, networks) in CASES.items()
-        for name in networks
-    ]
+    return times
 
 
-def table(rows):
+def table(times, link):
     def cell(times):
         return f"{median(times):.1f}" + (f" ({min(times):.1f}-{max(times):.1f})" if len(times) > 1 else "")
 
-    header = ["network", "batch a process", *CONTESTANTS, "efficiency", "against horovod", "against ddp"]
+    def ratios(row):
+        stock = min(median(row["horovod"]), median(row["ddp"]))
+        return [median(row["independent"]) / median(row["hpcml"]), *(stock / median(row[ours]) for ours in OURS)]
+
+    def worded(efficiency, *against):
+        return [f"{efficiency:.0%}", *(f"{ratio:.2f}x" for ratio in against)]
+
+    header = ["network", *CONTESTANTS, "efficiency", "against stock", "against stock, torch"]
     lines = [header, ["---"] * len(header)]
-    for row in rows:
-        ratios = [f"{row['efficiency']:.0%}", *(f"{row[name]:.2f}x" for name in header[-2:])]
-        lines.append([row["network"], str(row["batch"]), *(cell(row[name]) for name in CONTESTANTS), *ratios])
+    lines += [[name, *(cell(row[c]) for c in CONTESTANTS), *worded(*ratios(row))] for name, row in times.items()]
+    means = map(geometric_mean, zip(*map(ratios, times.values()), strict=True))
+    lines.append(["geometric mean", *[""] * len(CONTESTANTS), *worded(*means)])
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "horovod"))
-    title = f"Milliseconds a step on two cores of {processor()}; {versions}.\n"
+    where = f"as two hosts with a link of {link}/s" if link else "of one machine"
+    title = f"Milliseconds a step on two cores {where}; {processor()}, {versions}.\n"
     return "\n".join([title, *(f"| {' | '.join(line)} |" for line in lines)])
 
 
-def prepare(task, folder, scale):
+def prepare(task, folder, scale, wanted):
     write, test, networks = CASES[task]
+    if not (networks := {name: steps for name, steps in networks.items() if name in (wanted or networks)}):
+        return None
     settings = {
         "split": {"train": ["2001", "2002"], "test": [test, test]},
         "train": {"models": list(networks), "validation": "none"},
@@ -93,17 +99,17 @@ def prepare(task, folder, scale):
     return folder / "run"
 
 
-def time_steps(contestant, run):
+def time_steps(contestant, run, mpirun):
     """Seconds a step, for each network of the run."""
     if contestant in ("horovod", "ddp"):
-        launch([*MPIRUN, sys.executable, "-m", "benchmarks.ranks", "--stock", contestant, run])
+        launch([*mpirun, sys.executable, "-m", "benchmarks.ranks", "--stock", contestant, run])
         return json.loads((run / "stock.json").read_text())
     models = hpcml.Experiment.load(run.parent / "settings.toml").trained_models
     shutil.rmtree(run / "members", ignore_errors=True)
     train = [sys.executable, "-m", "hpcml", "train", run.parent / "settings.toml", "--out", run]
-    if contestant == "hpcml":
+    if contestant in OURS:
         batches = [f"--set=models.{model.name}.batch={2 * model.settings['batch']}" for model in models]
-        launch([*MPIRUN, *train, "--set=train.members=1", "--set=train.backend=horovod", *batches])
+        launch([*mpirun, *train, "--set=train.members=1", f"--set=train.backend={OURS[contestant]}", *batches])
     else:
         launch([*train, "--set=train.members=2", "--set=train.workers=2"], LOKY_MAX_CPU_COUNT="2")
     seconds = {}
@@ -116,7 +122,8 @@ def time_steps(contestant, run):
 def launch(line, **variables):
     shared = {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     loopback = {"OMPI_MCA_btl_tcp_if_include": "lo", "OMPI_MCA_oob_tcp_if_include": "lo", "GLOO_SOCKET_IFNAME": "lo"}
-    environment = os.environ | shared | loopback | variables | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    interfaces = loopback if line[0] == "mpirun" else {"GLOO_SOCKET_IFNAME": "wire"}
+    environment = os.environ | shared | interfaces | variables | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     result = subprocess.run(line, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{' '.join(map(str, line))} failed:\n{result.stdout}{result.stderr}")
@@ -178,12 +185,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the steps")
+    parser.add_argument("--link", default="1gbit", help="the rate between two hosts, which need root; or none")
     parser.add_argument("--stock", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.stock:
         train_stock(arguments.stock[0], Path(arguments.stock[1]))
-    else:
-        print(table(measure(arguments.rounds, arguments.scale)))
+        return
+    print(table(measure(arguments.rounds, arguments.scale, ["mpirun", "-n", "2"]), None))
+    if arguments.link != "none":
+        with tempfile.TemporaryDirectory() as folder, Hosts(Path(folder), arguments.link) as hosts:
+            print(f"\n{table(measure(arguments.rounds, arguments.scale, hosts.mpirun()), arguments.link)}")
 
 
 if __name__ == "__main__":

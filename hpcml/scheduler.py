@@ -1,7 +1,9 @@
 """What Slurm says about jobs. All of it comes from the controller, so it needs no accounting."""
 
 import functools
+import math
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -143,6 +145,26 @@ def configuration() -> dict[str, str]:
 def _configuration(_file: str | None) -> dict[str, str]:
     lines = (line.partition("=") for line in ask("scontrol", "show", "config").splitlines())
     return {key.strip(): value.strip() for key, _, value in lines}
+
+
+def memory_of(partition: str | None, cores: int, gpus: int) -> tuple[float, int]:
+    """Return the megabytes on a node that a job gets without asking, and the most that it can ask for."""
+    described = (
+        dict(re.findall(r"(\w+)=(\S*)", line)) for line in ask("scontrol", "-ao", "show", "partition").splitlines()
+    )
+    first = (partition or "").partition(",")[0]
+    own = next((p for p in described if (p["PartitionName"] == first if first else p["Default"] == "YES")), None)
+    if not own or "MEMORY" not in configuration().get("SelectTypeParameters", ""):
+        return math.inf, 0  # a job may then use all that the node has
+    nodes = ask("sinfo", "--noheader", "--exact", f"--partition={own['PartitionName']}", "--format=%m")
+    most = max(map(int, re.findall(r"\d+", nodes)), default=0)
+    for settings in (own, configuration()):
+        a_gpu = re.search(r"DefMemPerGPU=(\d+)", settings.get("JobDefaults", ""))
+        of_cores, of_node = settings.get("DefMemPerCPU"), settings.get("DefMemPerNode")
+        for count, default in ((gpus, a_gpu and a_gpu[1]), (cores, of_cores), (1, of_node)):
+            if count and default and default.isdecimal():
+                return count * int(default), most
+    return 0, most  # without a default, Slurm gives the job a whole node's memory, and so lets no other job run there
 
 
 def queue(ids: Collection[str]) -> list[QueuedJob]:

@@ -52,8 +52,8 @@ def test_time_is_shared_out_by_phase_and_cause(monkeypatch):
     class Slow(Replicas):
         size = 2
 
-        def sum_(self, tensor):
-            spend(2)
+        def start_sum(self, tensor, name):
+            return lambda: spend(2)
 
     def phase(steps, seconds):
         update = Update(lambda x: spend(seconds, network(x).sum()), torch.optim.SGD(network.parameters()), lambda _: 0)

@@ -3,56 +3,36 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import psutil
 import pytest
 from helpers import sets, wait_for
 from test_ranks import FEW_STEPS, HOROVOD, MPI, alone, assert_agrees  # noqa: F401
 
+from benchmarks.hosts import ADDRESSES, Hosts
+
 pytestmark = pytest.mark.needs("hosts")
 
-ADDRESSES = {"one": "10.213.7.1", "two": "10.213.7.2"}
-# Stands in for ssh. As on Debian, a host's own name has a loopback address.
-ENTER = """#!/bin/sh
-case $1 in {one}) name=one ;; *) name=two ;; esac
-shift
-exec ip netns exec {prefix}$name unshare --uts --mount \\
-    sh -c "hostname $name && mount --bind {folder}/hosts-$name /etc/hosts && $*"
-"""
 
-
-class Hosts:
-    def __init__(self, folder):
-        self.folder, self.prefix, self.enter = folder, f"hpcml{os.getpid()}", folder / "enter"
-        self.enter.write_text(ENTER.format(**ADDRESSES, prefix=self.prefix, folder=folder))
-        self.enter.chmod(0o755)
-
-    def ip(self, name, line):
-        subprocess.run(["ip", "-netns", self.prefix + name, *line.split()], check=True)
-
-    def processes(self, name):
-        return subprocess.check_output(["ip", "netns", "pids", self.prefix + name], text=True).split()
-
+class Launching(Hosts):
     @contextmanager
     def launched(self, launcher, each, arguments, seconds=200, code="runpy.run_module('hpcml', run_name='__main__')"):
         """Yields the launchers' processes, whose output goes to the file `log`."""
         (script := self.folder / "command.py").write_text(
             f"import runpy\nfrom hpcml.training import replicas\nreplicas._SECONDS_FOR_A_SUM = {seconds}\n{code}"
         )
-        first, second = ADDRESSES.values()
         if launcher == "mpirun":
-            options = f"--mca plm_rsh_agent {self.enter} --bind-to none -H {first}:{each},{second}:{each}"
-            lines = {first: f"mpirun {options} {sys.executable}"}
+            lines = [[*self.mpirun(each), sys.executable]]
         else:
-            options = f"--nnodes 2 --nproc-per-node {each} --master-addr {first} --node-rank"
+            options = f"--nnodes 2 --nproc-per-node {each} --master-addr {ADDRESSES['one']} --node-rank"
             torchrun = f"{sys.executable} -m torch.distributed.run {options}"
-            lines = {first: f"{torchrun} 0", second: f"{torchrun} 1"}
+            lines = [[self.enter, host, f"{torchrun} {rank}"] for rank, host in enumerate(ADDRESSES.values())]
         environment = {key: value for key, value in os.environ.items() if value != "lo"} | {"OMP_NUM_THREADS": "1"}
         command = " ".join(f"'{word}'" for word in [script, *arguments])
         with (self.folder / "log").open("w") as log:
             pipes = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            yield [subprocess.Popen([self.enter, *line, command], env=environment, **pipes) for line in lines.items()]
+            yield [subprocess.Popen([*line, command], env=environment, **pipes) for line in lines]
 
     @property
     def log(self):
@@ -61,22 +41,7 @@ class Hosts:
 
 @pytest.fixture
 def hosts(tmp_path):
-    hosts = Hosts(tmp_path)
-
-    def remove(name):
-        subprocess.run(["kill", "-KILL", *hosts.processes(name)], capture_output=True)
-        subprocess.run(["ip", "netns", "delete", hosts.prefix + name], check=True)
-
-    with ExitStack() as stack:
-        for name in ADDRESSES:
-            subprocess.run(["ip", "netns", "add", hosts.prefix + name], check=True)
-            stack.callback(remove, name)
-            known = ADDRESSES | {"localhost": "127.0.0.1", name: "127.0.1.1"}
-            (tmp_path / f"hosts-{name}").write_text("".join(f"{at} {host}\n" for host, at in known.items()))
-        hosts.ip("one", f"link add wire type veth peer name wire netns {hosts.prefix}two")
-        for name, address in ADDRESSES.items():
-            for line in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up"):
-                hosts.ip(name, line)
+    with Launching(tmp_path) as hosts:
         yield hosts
 
 
@@ -119,7 +84,7 @@ def test_ranks_wait_for_a_busy_leader_past_the_limit_until_the_link_is_cut(hosts
 def assert_a_cut_ends_both_ranks(hosts):
     everyone = [psutil.Process(int(pid)) for name in ADDRESSES for pid in hosts.processes(name)]
     ranks = [process for process in everyone if {"RANK", "OMPI_COMM_WORLD_RANK"} & process.environ().keys()]
-    hosts.ip("two", "link set wire down")
+    hosts.run("two", "ip link set wire down")
     # A launcher may go on waiting for its other host, by its own limits.
     assert len(ranks) == 2 and not psutil.wait_procs(ranks, 90)[1], hosts.log
     assert "timed out" in hosts.log.lower()

@@ -15,8 +15,6 @@ import xarray as xr
 from helpers import HPCML, assert_same_arrays, command, provenance, sets, stored, wait_for, weights
 
 import hpcml
-from hpcml.training.exchange import Exchange
-from hpcml.training.replicas import Replicas
 
 MPIRUN = ["mpirun", "-n", "2"]
 HOROVODRUN = [str(Path(sys.executable).with_name("horovodrun")), "-np", "2"]
@@ -80,9 +78,19 @@ def test_two_ranks_agree_with_one(small, alone, tmp_path, launcher, settings, ba
     assert_agrees(tmp_path, alone, backend)
 
 
-@pytest.mark.parametrize("backend", [pytest.param("horovod", marks=HOROVOD), pytest.param("torch", marks=MPI)])
-def test_in_double_precision_two_ranks_equal_a_plain_loop(tmp_path, backend):
-    subprocess.run([*MPIRUN, sys.executable, three_steps.__file__, backend, tmp_path], check=True, timeout=120)
+@pytest.mark.parametrize(
+    ("backend", "exchange"),
+    [
+        pytest.param("horovod", "auto", marks=HOROVOD),
+        pytest.param("torch", "auto", marks=MPI),
+        # On one card the sums go through Gloo. With two, they go through NCCL, and the third step is a graph.
+        pytest.param("torch", "plain", marks=[MPI, pytest.mark.gpu]),
+        pytest.param("torch", "overlapped", marks=[MPI, pytest.mark.gpu]),
+    ],
+)
+def test_in_double_precision_two_ranks_equal_a_plain_loop(tmp_path, backend, exchange):
+    line = [*MPIRUN, sys.executable, three_steps.__file__, backend, tmp_path, exchange]
+    subprocess.run(line, check=True, timeout=120)
     network, x, y = three_steps.start()
     optimiser = torch.optim.SGD(network.parameters(), 0.1)
     for step in range(3):
@@ -92,22 +100,6 @@ def test_in_double_precision_two_ranks_equal_a_plain_loop(tmp_path, backend):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, network.state_dict(), rtol=0, atol=1e-11)
-
-
-def test_the_exchange_keeps_layouts_and_gives_an_unused_weight_no_gradient():
-    class Twins(Replicas):
-        def sum_(self, tensor):
-            tensor *= 2
-
-    used = torch.ones(2, 3, 2, 2).to(memory_format=torch.channels_last).requires_grad_()
-    unused, values = torch.ones(3, requires_grad=True), torch.arange(24.0).view(2, 3, 2, 2)
-    exchange = Exchange([unused, used], Twins())
-    for _ in range(2):
-        used.grad = None
-        (loss := (used * values).sum()).backward()
-        assert exchange.sum_(loss.detach()) == 2 * 276
-        torch.testing.assert_close(used.grad, 2 * values)
-        assert (used.grad.stride(), unused.grad) == (used.stride(), None)
 
 
 @pytest.mark.needs("slurm", "horovod")

@@ -377,3 +377,12 @@ def test_the_scaling_job_sweeps_the_nodes(small, tmp_path):
         (2, 64, True),
     ]
     assert Path(f"scaling-{job}.png").stat().st_size > 10_000
+
+
+def test_a_job_asks_for_memory_only_where_slurm_would_give_less(small, tmp_path, capsys):
+    assert scheduler.memory_of(None, 3, 1) == (6000, 16000)
+    one_core = tmp_path / "site.toml"
+    one_core.write_text("gpus_per_node = 0\ncores_per_node = 1")
+    for profile, asks in ((LOCAL, False), (one_core, True)):
+        hpcml.submit(Experiment.load(small, SHORT), tmp_path / "run", profile=profile, dry_run=True)
+        assert ("--mem=4096M" in capsys.readouterr().out.rpartition("#!/bin/bash")[2]) == asks

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from hpcml.training import devices
 from hpcml.training.graphs import WARM_UP_STEPS
 from hpcml.training.loop import State, Trainer
 from hpcml.training.objective import Objective
-from hpcml.training.replicas import Replicas
+from hpcml.training.replicas import Replicas, Wait
 from hpcml.training.samples import Batch
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ class Stopwatch:
 
 
 class TimedReplicas(Replicas):
-    """Wraps a group of ranks and times its sums as communication, including any wait for a slower rank."""
+    """Wraps a group of ranks and times its waits as communication, including those for a slower rank."""
 
     def __init__(self, replicas: Replicas, stopwatch: Stopwatch) -> None:
         self._replicas, self._stopwatch = replicas, stopwatch
@@ -68,13 +69,20 @@ class TimedReplicas(Replicas):
     def gather(self, value: T) -> list[T]:
         return self._replicas.gather(value)
 
-    def sum_(self, tensor: Tensor) -> None:
-        with self._stopwatch.timing("communication"):
-            self._replicas.sum_(tensor)
+    def start_sum(self, tensor: Tensor, name: str) -> Wait:
+        return partial(self._timed, self._timed(self._replicas.start_sum, tensor, name))
+
+    def start_gather(self, table: Tensor, name: str) -> Wait:
+        return partial(self._timed, self._timed(self._replicas.start_gather, table, name))
 
     def sum_small_(self, tensor: Tensor) -> None:
+        self._timed(self._replicas.sum_small_, tensor)
+
+    def _timed(self, action: Callable[..., T], *arguments: Any) -> T:
+        if self._stopwatch.is_on_gpu and torch.cuda.is_current_stream_capturing():
+            return action(*arguments)  # a graph's events cannot be timed
         with self._stopwatch.timing("communication"):
-            self._replicas.sum_small_(tensor)
+            return action(*arguments)
 
 
 def time_steps(

@@ -32,6 +32,7 @@ class Request:
     tasks: int = 1  # on each node
     cores: int = 1  # for each task
     gpus: int = 0  # on each node
+    megabytes: int = 0  # that each node needs
     must_succeed: bool = False  # or else the later ones are cancelled
     is_after_training: bool = False
 
@@ -42,7 +43,8 @@ class Request:
     def __str__(self) -> str:
         counts = {"nodes": self.nodes, "ranks": self.ranks, "cores": self.ranks * self.cores}
         each = ", ".join(f"{name} {count}" for name, count in (counts | {"GPUs": self.nodes * self.gpus}).items())
-        return f"{self.name}: {self.jobs} {'job' if self.jobs == 1 else 'jobs, each'} with {each}"
+        memory = f", {self.megabytes / 1024:g} GB a node" if self.megabytes else ""
+        return f"{self.name}: {self.jobs} {'job' if self.jobs == 1 else 'jobs, each'} with {each}{memory}"
 
 
 def waves(plan: Plan, members: Sequence[Member], stages: list[Stage], profile: Profile) -> list[list[Request]]:

@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from submitit.core.utils import FailedJobError
 from submitit.slurm.slurm import SlurmInfoWatcher
 
 from hpcml import scheduler
+from hpcml.cluster import needs
 from hpcml.cluster.estimate import estimate
 from hpcml.cluster.profile import Profile, minutes
 from hpcml.cluster.requests import Request, waves
@@ -71,15 +73,16 @@ class _Executor(submitit.SlurmExecutor):
 def describe(
     experiment: Experiment, folder: RunFolder, profile: Profile, force: bool, measured: Path | None = None
 ) -> str:
-    """The plan, its device hours and the job scripts. Nothing is written."""
+    """The plan, its memory, disk and device hours, and the job scripts. Nothing is written."""
     plan = preview(experiment, folder, force, Log())
     ordered = list(_in_order(_waves(plan, profile)))
     hours = estimate(plan, profile.gpus_per_node > 0, measured)
+    disk = needs.disk(plan, [request for request, _ in ordered])
     names = {request.name: f"{request.name.upper()}_ID" for request, _ in ordered}
     logs = _plain_name(_new_submission(folder).path)
     scripts = [_executor(request, after, names, profile, logs).script(request.jobs) for request, after in ordered]
     lines = [f"{request}{'; after ' if after else ''}{', '.join(r.name for r in after)}" for request, after in ordered]
-    return "\n\n".join(filter(None, ["\n".join(lines), hours, *scripts])) if ordered else NOTHING_MISSING
+    return "\n\n".join(filter(None, ["\n".join(lines), disk, hours, *scripts])) if ordered else NOTHING_MISSING
 
 
 def submit(experiment: Experiment, folder: RunFolder, profile: Profile, force: bool) -> list[submitit.Job[None]]:
@@ -116,7 +119,22 @@ def _waves(plan: Plan, profile: Profile) -> list[list[Request]]:
         largest_array = max(1, int(scheduler.configuration()["MaxArraySize"]))
         profile = profile.model_copy(update={"max_jobs": min(profile.max_jobs, largest_array)})
     members = members_of(plan)
-    return waves(plan, members, stages_of(plan, members), profile)
+    in_waves = waves(plan, members, stages_of(plan, members), profile)
+    return [[replace(request, megabytes=needs.megabytes(request, plan)) for request in wave] for wave in in_waves]
+
+
+def _memory_to_request(request: Request, profile: Profile) -> str | None:
+    """Ask for what the job needs, where Slurm shares out memory and would not give that much by itself."""
+    if profile.megabytes_per_core or profile.whole_nodes or "mem-per-gpu" in profile.sbatch:
+        return None
+    if scheduler.is_present():
+        given, most = scheduler.memory_of(_partition(request, profile), request.tasks * request.cores, request.gpus)
+        return f"{min(request.megabytes, most)}M" if given < request.megabytes else None
+    return f"{request.megabytes}M"
+
+
+def _partition(request: Request, profile: Profile) -> str | None:
+    return profile.partition if request.gpus else profile.cpu_partition or profile.partition
 
 
 def _in_order(in_waves: list[list[Request]]) -> Iterator[tuple[Request, list[Request]]]:
@@ -145,7 +163,7 @@ def _executor(request: Request, after: list[Request], ids: dict[str, str], profi
     options: dict[str, Any] = {"requeue": True} | ({"kill-on-invalid-dep": "yes"} if after else {})
     executor.update_parameters(
         job_name=f"hpcml-{request.name}",
-        partition=profile.partition if on_gpus else profile.cpu_partition or profile.partition,
+        partition=_partition(request, profile),
         account=profile.account,
         qos=profile.qos,
         constraint=profile.constraint if on_gpus or not profile.gpus_per_node else None,
@@ -155,6 +173,7 @@ def _executor(request: Request, after: list[Request], ids: dict[str, str], profi
         ntasks_per_node=request.tasks,
         cpus_per_task=request.cores,
         gres=":".join(filter(None, ["gpu", profile.gpu_type, str(request.gpus)])) if on_gpus else None,
+        mem=_memory_to_request(request, profile),
         mem_per_cpu=profile.megabytes_per_core and f"{profile.megabytes_per_core}M",
         dependency=",".join(f"after{'ok' if r.must_succeed else 'any'}:{ids[r.name]}" for r in after) or None,
         array_parallelism=request.jobs,

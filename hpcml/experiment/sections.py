@@ -202,6 +202,7 @@ class Train(Tuning):
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     ranks: Annotated[Count, Field(le=1024)] = 1
     backend: Literal["auto", "horovod", "torch"] = "auto"
+    exchange: Literal["auto", "plain", "overlapped"] = "auto"
     workers: Count | None = None
     checkpoint_seconds: float = Field(default=120.0, ge=0)
 

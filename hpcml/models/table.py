@@ -32,6 +32,7 @@ class Row:
     resolution: str = SOURCE_GRID
     megabytes_a_sample: float = 0  # to train on a CPU; on the source grid, for each thousand cells
     dense_features: int = 0  # of each input cell, where a dense layer joins them to every output
+    weight_megabytes: float = 6  # at most, apart from what grows with the grids
     objective: str = ""
     samples: bool = False  # whether it draws by itself
     is_plain: bool = False  # a network from images to images, which `adapters` fits into the task
@@ -143,11 +144,13 @@ MODELS: dict[str, dict[str, Row]] = {
         "simple": _network("small:simple", 32, 1, _paper(100, 1000)),
         "lenet": _network("small:lenet", 28, 1, _paper(100, 1000)),
         "cifar": _network("small:cifar", 32, 1, _paper(10, 1000, dense_decay=250.0)),
-        "alexnet": _network("alexnet:alexnet", 227, 60, _paper(50, 500), lr=3e-5),
+        "alexnet": replace(_network("alexnet:alexnet", 227, 60, _paper(50, 500), lr=3e-5), weight_megabytes=230),
         "allcnn": _network("allcnn:allcnn", 32, 5, _paper(100, 1000, lr=1.7e-3, power=0.5)),
         "resnet": _network("resnet:resnet", 32, 3, _paper(100, 100), steps=300),
         "densenet": _network("densenet:densenet", 32, 30, _paper(10, 500), batch=16),
-        "googlenet": _network("googlenet:googlenet", 224, 70, _paper(10, 500), batch=16, lr=1e-4),
+        "googlenet": replace(
+            _network("googlenet:googlenet", 224, 70, _paper(10, 500), batch=16, lr=1e-4), weight_megabytes=42
+        ),
     },
     "fields": {
         "linear": Row("hpcml.models.linear", {"draws": DRAWS}),
@@ -161,7 +164,9 @@ MODELS: dict[str, dict[str, Row]] = {
             _field_network("deepesd:deepesd", 1, _CONSTRAINTS_PAPER, **_FIELD_LOSS, dropout="auto", steps=4000),
             dense_features=10,
         ),
-        "unet-large": _field_network("unet:unet_large", 50, _CONSTRAINTS_PAPER, **_FIELD_LOSS, steps=1000),
+        "unet-large": replace(
+            _field_network("unet:unet_large", 50, _CONSTRAINTS_PAPER, **_FIELD_LOSS, steps=1000), weight_megabytes=33
+        ),
         "cgan": replace(
             _field_network("cgan:Generator", 8, {}, dropout=0.0, adversarial=0.01, draws=8),
             objective=f"{_FIELDS}:Gan",

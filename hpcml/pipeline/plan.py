@@ -17,6 +17,7 @@ from hpcml.store.folder import RunFolder
 from hpcml.store.inputs import InputFiles
 from hpcml.tasks import TASKS, Task
 from hpcml.tasks.common.results import StoredRun, read_results
+from hpcml.tasks.common.sources import Extent
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Plan:
     scenario_inputs: dict[str, tuple[InputFiles, int]] = field(default_factory=dict)  # each with its number of pieces
     stations: InputFiles | None = None
     code: dict[str, str] = field(default_factory=dict)  # the digest of each of the user's files and modules
+    extent: Extent = field(default_factory=Extent)  # only in a preview
 
     @property
     def task(self) -> Task:

@@ -19,7 +19,7 @@ from hpcml.pipeline.preprocess.sharding import Preprocess
 from hpcml.store import atomic, fresh
 from hpcml.store.folder import RunFolder
 from hpcml.tasks import TASKS
-from hpcml.tasks.common.sources import Sources
+from hpcml.tasks.common.sources import SPLITS, Extent, Sources
 from hpcml.workers.progress import Progress
 
 
@@ -50,7 +50,17 @@ def preview(experiment: Experiment, folder: RunFolder, force: bool, progress: Pr
     """
     folder.check()
     has_work = fresh.exists(folder.shards("")) or fresh.exists(folder.path / "members")
-    return _checked(experiment, folder, force, 1, atomic.read_json(folder.digests) if has_work else None, progress)[0]
+    digests = atomic.read_json(folder.digests) if has_work else None
+    plan, preprocess = _checked(experiment, folder, force, 1, digests, progress)
+    return replace(plan, extent=preprocess.sources.extent() if preprocess.sources else _stored_extent(plan))
+
+
+def _stored_extent(plan: Plan) -> Extent:
+    manifest = plan.manifest
+    training, test = (sum(part.samples for part in manifest.parts if part.split == split) for split in SPLITS)
+    resized = sum(4 * manifest.shape[0] * int(size) ** 2 for size in plan.experiment.resolutions[1:])
+    manifest = manifest.changed(target_shape=manifest.shape) if manifest.rungs else manifest
+    return Extent(manifest, training, test, sum(part.bytes for part in manifest.parts) + (training + test) * resized)
 
 
 def stored_plan(experiment: Experiment, folder: RunFolder) -> Plan:

@@ -1,6 +1,8 @@
 """Where everything lies in a run folder. docs/formats.md describes the files."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,11 @@ from hpcml.errors import InputError
 from hpcml.store import atomic, fresh, removing
 from hpcml.store.checksums import Checksums
 from hpcml.store.claims import Claim, Holder
+from hpcml.store.fingerprints import fingerprint
 from hpcml.store.members import MemberFolder
 from hpcml.store.versions import FORMAT_VERSION
+
+SCRATCH = "HPCML_SCRATCH"
 
 _OWN_NAMES = (
     "experiment.toml",
@@ -152,13 +157,27 @@ class RunFolder:
         wanted["defaults"] = (defaults or {}) | self.defaults()
         if wanted != stamp:
             atomic.write_json(self.stamp, wanted)
+        if (scratch := scratch_folder()) and not fresh.exists(self.shards("")):
+            self._link_shards(scratch / f"{self.path.name}-{fingerprint({'run': str(self.path)})[:8]}")
         for link in (self.path / name for name in _OWN_NAMES):
             if link.is_symlink() and link.is_dir():
                 removing.mark_link(self.path, link)
 
+    def _link_shards(self, target: Path) -> None:
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{SCRATCH}: cannot make {target}: {error.strerror}.") from None
+        with suppress(FileExistsError):  # another job of the run was quicker
+            self.shards("").symlink_to(target)
+
     def defaults(self) -> dict[str, Any]:
         found = atomic.read_json(self.stamp).get("defaults")
         return found if isinstance(found, dict) else {}
+
+
+def scratch_folder() -> Path | None:
+    return Path(named).expanduser().resolve() if (named := os.environ.get(SCRATCH)) else None
 
 
 def _folders_below(folder: Path, depth: int = 4) -> Iterator[Path]:

@@ -21,8 +21,9 @@ def exists(path: Path) -> bool:
         return path.exists()
     if sys.platform == "linux":
         # FUSE looks a name up anew only when asked to create it. Linux links no folder, so nothing is created.
+        # The dot is needed where the folder is reached by a symbolic link, which could itself be linked.
         with suppress(OSError):
-            os.link(path.parent, path)
+            os.link(f"{path.parent}/.", path)
     return path.exists()
 
 

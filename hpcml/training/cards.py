@@ -26,6 +26,15 @@ def training_megabytes(model: Model, schema: Schema) -> float:
     return row.megabytes_a_sample * size * model.settings["batch"] + dense
 
 
+def weight_bytes(model: Model, schema: Schema) -> float:
+    """Roughly what a member's stored weights take, erring upwards."""
+    cells, points = np.prod(schema.manifest.shape[1:]), np.prod(schema.manifest.target_shape)
+    growth = model.settings.get("blocks", 1) * (model.settings.get("width", 32) / 32) ** 2
+    return 1e6 * model.row.weight_megabytes * growth * model.row.is_network + 4.0 * points * (
+        model.row.dense_features * cells + 100
+    )
+
+
 def has_driver() -> bool:
     return _driver() is not None
 

@@ -51,7 +51,13 @@ class State:
 
 class Trainer:
     def __init__(
-        self, network: nn.Module, phases: Sequence[Phase], replicas: Replicas, precision: str, seed: int
+        self,
+        network: nn.Module,
+        phases: Sequence[Phase],
+        replicas: Replicas,
+        precision: str,
+        seed: int,
+        exchange: str = "auto",
     ) -> None:
         self.network, self.phases, self.replicas = network, phases, replicas
         self.precision, self.seed = precision, seed
@@ -60,8 +66,10 @@ class Trainer:
         self.state = State()
         self._loss_sum = torch.zeros((), device=self.device)
         self._generator = torch.Generator(self.device)
-        # A CUDA graph cannot record the exchange of gradients between ranks, which goes through the CPU.
-        self.uses_graphs = self.device.type == "cuda" and replicas.size == 1
+        self.overlaps = exchange == "overlapped" or (exchange == "auto" and self.device.type == "cpu")
+        # A CUDA graph can record NCCL's exchanges, but not those of Horovod's own thread.
+        can_record = replicas.size == 1 or (self.overlaps and replicas.backend == "torch.distributed")
+        self.uses_graphs = self.device.type == "cuda" and can_record
         for group in (group for optimiser in self._optimisers() for group in optimiser.param_groups):
             if self.device.type == "cuda":  # a CUDA graph would freeze a learning rate that is no tensor
                 group.update(lr=torch.zeros((), device=self.device), capturable=True)
@@ -73,7 +81,9 @@ class Trainer:
         self.network.train()
         for phase in self.phases[state.phase :]:
             shared = phase.updates if self.replicas.size > 1 else []
-            exchanges = [Exchange(_trained_by(update.optimiser), self.replicas) for update in shared]
+            exchanges = [
+                Exchange(self.network, _trained_by(update.optimiser), self.replicas, self.overlaps) for update in shared
+            ]
             step: Callable[..., None] = partial(self._step, phase, exchanges)
             step = Replayed(step) if self.uses_graphs else step
             is_over = False
@@ -108,17 +118,23 @@ class Trainer:
         """Take one step. Nothing here waits for the device or reads the step number, so a CUDA graph can replay it."""
         for number, update in enumerate(phase.updates):
             update.optimiser.zero_grad()
-            with self.autocast():
-                loss = update.loss(*batch)
-            self.scaler.scale(loss).backward(inputs=_trained_by(update.optimiser))
-            loss = loss.detach()
+            forward = partial(self._forward, update, batch)
             if exchanges:
                 # Sum before the loss scaler checks for overflow, so that all ranks skip the same step.
-                loss = exchanges[number].sum_(loss)
+                loss = exchanges[number].sum_(forward, self._backward)
+            else:
+                self._backward(loss := forward(), _trained_by(update.optimiser))
             self.scaler.step(update.optimiser)
             if number == 0:
-                self._loss_sum += loss
+                self._loss_sum += loss.detach()
         self.scaler.update()
+
+    def _forward(self, update: Update, batch: Batch) -> Tensor:
+        with self.autocast():
+            return update.loss(*batch)
+
+    def _backward(self, loss: Tensor, parameters: list[Tensor]) -> None:
+        self.scaler.scale(loss).backward(inputs=parameters)
 
     def _check(self, phase: Phase) -> None:
         """Add a point to the learning curve, and remember the weights if they are the best so far."""

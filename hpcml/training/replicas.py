@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
+Wait = Callable[[], object]  # returns once an exchange is complete
 
 # Ranks wait in a collective while the leader hashes or scores, which can take long. The pulse notices a lost one.
 _TORCH_TIMEOUT = timedelta(days=1)
@@ -54,8 +55,16 @@ class Replicas:
     def start_backend(self, wanted: str) -> None:
         """Make `sum_` work, through "horovod", "torch" or, for "auto", the first of them that is there."""
 
+    def start_sum(self, tensor: "Tensor", name: str) -> Wait:
+        """Begin to replace a contiguous tensor by its sum over the ranks. Exchanges under way have distinct names."""
+        return lambda: None
+
+    def start_gather(self, table: "Tensor", name: str) -> Wait:
+        """Begin to fill in `table[rank]` of every other rank."""
+        return lambda: None
+
     def sum_(self, tensor: "Tensor") -> None:
-        """Replace a contiguous tensor by its sum over the ranks."""
+        self.start_sum(tensor, "sum")()
 
     def sum_small_(self, tensor: "Tensor") -> None:
         """Do as `sum_` does, by the route with the lowest latency."""
@@ -122,10 +131,21 @@ class Replicas:
 class _Group(Replicas):
     """Several ranks, which can sum through torch.distributed."""
 
-    def sum_(self, tensor: "Tensor") -> None:
+    def start_sum(self, tensor: "Tensor", name: str) -> Wait:
         from torch import distributed
 
-        distributed.all_reduce(tensor, group=self._torch_groups["sums"])
+        return distributed.all_reduce(tensor, group=self._torch_groups["sums"], async_op=True).wait
+
+    def start_gather(self, table: "Tensor", name: str) -> Wait:
+        from torch import distributed
+
+        return distributed.all_gather(list(table), table[self.rank], self._torch_groups["sums"], async_op=True).wait
+
+    def sum_small_(self, tensor: "Tensor") -> None:
+        from torch import distributed
+
+        # On the CPU it must not queue behind gradients. NCCL can deadlock if two of its groups work at once.
+        distributed.all_reduce(tensor, group=self._torch_groups["sums" if tensor.is_cuda else "small sums"])
 
     def _start_torch(self, **rendezvous: Any) -> None:
         import torch
@@ -134,7 +154,8 @@ class _Group(Replicas):
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             torch.distributed.init_process_group(backend, timeout=_TORCH_TIMEOUT, **rendezvous)
             # Torch's own modules keep references to its default group, so that one is given no work.
-            timeouts = {"work": _TORCH_TIMEOUT, "sums": timedelta(seconds=_SECONDS_FOR_A_SUM)}
+            of_sums = timedelta(seconds=_SECONDS_FOR_A_SUM)
+            timeouts = {"work": _TORCH_TIMEOUT, "sums": of_sums, "small sums": of_sums}
             self._torch_groups = {name: torch.distributed.new_group(timeout=limit) for name, limit in timeouts.items()}
             # Drop the groups before Python exits. A group's thread that frees a tensor during the exit aborts it.
             atexit.register(self._torch_groups.clear)
@@ -231,18 +252,34 @@ class MpiGroup(_Group):
             self._start_torch(store=self._torch_store(), rank=self.rank, world_size=self.size)
         self.backend = backend
 
-    def sum_(self, tensor: "Tensor") -> None:
+    def start_sum(self, tensor: "Tensor", name: str) -> Wait:
+        if os.environ.get("DIRECT"):
+            request = self._world.Iallreduce(self._in_place, tensor.numpy())
+            request.Test()
+            return lambda: self._wait(request.Test)
         if self.backend != "horovod":
-            return super().sum_(tensor)
-        from horovod.torch import Sum, allreduce_async_, poll, synchronize
+            return super().start_sum(tensor, name)
+        from horovod.torch import Sum, allreduce_async_
 
-        # A recurring name lets Horovod skip its negotiation.
-        handle = allreduce_async_(tensor, op=Sum, name=f"{tensor.dtype}{list(tensor.shape)}{tensor.device.type}")
-        self._wait(lambda: poll(handle), os.sched_yield)  # the work is done by Horovod's thread
-        synchronize(handle)
+        handle = allreduce_async_(tensor, op=Sum, name=_lasting_name(name, tensor))
+        return lambda: self._result(handle)
+
+    def start_gather(self, table: "Tensor", name: str) -> Wait:
+        if os.environ.get("DIRECT"):
+            request = self._world.Iallgather(self._in_place, table.numpy())
+            request.Test()
+            return lambda: self._wait(request.Test)
+        if self.backend != "horovod":
+            return super().start_gather(table, name)
+        from horovod.torch import allgather_async
+
+        handle = allgather_async(table[self.rank], _lasting_name(name, table))
+        return lambda: table.copy_(self._result(handle).view_as(table))
 
     def sum_small_(self, tensor: "Tensor") -> None:
         """Sum through MPI, which takes microseconds. Horovod would wait a millisecond for its next cycle."""
+        if tensor.is_cuda and self.backend != "horovod":
+            return super().sum_small_(tensor)
         on_host = tensor.cpu()
         # A blocking call would leave the polling to Horovod's thread, and sleep until that one gets the core.
         request = self._world.Iallreduce(self._in_place, on_host.numpy())
@@ -257,6 +294,12 @@ class MpiGroup(_Group):
                 return False
             time.sleep(0.01)
         return True
+
+    def _result(self, handle: int) -> "Tensor":
+        from horovod.torch import poll, synchronize
+
+        self._wait(lambda: poll(handle), os.sched_yield)  # the work is done by Horovod's thread
+        return synchronize(handle)
 
     def _wait(self, is_done: Callable[[], bool], pause: Callable[[], None] = lambda: None) -> None:
         """MPI has no time limit, and would wait on a dead link until the job's time is up."""
@@ -282,6 +325,11 @@ class MpiGroup(_Group):
         server = TCPStore(host, 0, self.size, True, wait_for_workers=False) if self.is_leader else None
         port = self.gather(server.port if server else 0)[0]
         return server or TCPStore(host, port, self.size)
+
+
+def _lasting_name(name: str, tensor: "Tensor") -> str:
+    """A name that recurs with the same kind of tensor lets Horovod skip its negotiation."""
+    return f"{name} {tensor.dtype}{list(tensor.shape)}{tensor.device.type}"
 
 
 @functools.cache

@@ -42,6 +42,7 @@ class SupervisedTraining:
         validation_rows: np.ndarray,
         replicas: Replicas,
         precision: str,
+        exchange: str = "auto",
     ) -> None:
         self.objective, self.network, self.samples, self.replicas = objective, objective.network, samples, replicas
         self.validation_rows, settings = validation_rows, objective.settings
@@ -58,7 +59,7 @@ class SupervisedTraining:
             if length:
                 updates = [self._update(*update) for update in plan.updates]
                 phases.append(Phase(length, updates, check_every, validate, settings["patience"]))
-        self.trainer = Trainer(self.network, phases, replicas, precision, objective.seed)
+        self.trainer = Trainer(self.network, phases, replicas, precision, objective.seed, exchange)
 
     def run(self) -> Iterator[State]:
         return self.trainer.run(self.batches_from)

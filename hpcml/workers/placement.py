@@ -24,8 +24,8 @@ LANES = 5  # members at once on a GPU
 MOST_THREADS = "HPCML_MOST_THREADS"  # brings the user's OMP_NUM_THREADS to workers, whose own is 1
 
 _MOST_MEGABYTES_A_LANE = 1200  # so that all lanes fit a card of 16 GB
-_CACHE_SHARE = 0.25  # of a worker's memory, for resident samples
-_MEGABYTES_A_WORKER = 500  # the interpreter with torch
+CACHE_SHARE = 0.25  # of a worker's memory, for resident samples
+MEGABYTES_A_WORKER = 500  # the interpreter with torch
 _CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -54,10 +54,10 @@ def pool(members: Sequence[Model], workers: int | None, largest: float) -> list[
         most = workers or max(cores, gpus)
         on_gpus = [Resources(gpu=gpu, takes="networks") for gpu in range(min(gpus, most))]
         return on_gpus + [Resources(takes="shallow")] * max(1, most - len(on_gpus))
-    fitting = int(memory * (1 - _CACHE_SHARE) / 2**20 / (_MEGABYTES_A_WORKER + largest))
+    fitting = int(memory * (1 - CACHE_SHARE) / 2**20 / (MEGABYTES_A_WORKER + largest))
     workers = min(workers or max(1, min(cores, fitting)), len(members))
     return [
-        Resources(max(1, min(cores // workers, most_threads())), None, int(memory * _CACHE_SHARE / workers))
+        Resources(max(1, min(cores // workers, most_threads())), None, int(memory * CACHE_SHARE / workers))
     ] * workers
 
 
@@ -82,7 +82,7 @@ def in_group(replicas: Replicas) -> tuple[Resources, str]:
 
     device = "CPU" if index is None else f"GPU {index}" if gpu is not None else f"GPU {index} (no driver, so CPU)"
     places = ", ".join(replicas.gather(f"{node[1] or node[0]} {device}"))
-    return Resources(max(1, threads), gpu, int(_memory() * _CACHE_SHARE / len(neighbours))), places
+    return Resources(max(1, threads), gpu, int(_memory() * CACHE_SHARE / len(neighbours))), places
 
 
 def count_cores() -> int:

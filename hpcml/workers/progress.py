@@ -109,6 +109,12 @@ class Relay(Progress):
         sys.stdout.flush()
 
 
+def size(count: float) -> str:
+    """Give a number of bytes to two digits."""
+    unit, factor = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6)
+    return f"{float(f'{count / factor:.2g}'):,g} {unit}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"

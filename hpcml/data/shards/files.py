@@ -18,8 +18,8 @@ EXTRAS = (schema.CONSTANTS, schema.COORDINATES)
 
 
 class ShardFiles:
-    def __init__(self, run: RunFolder, resolution: str) -> None:
-        self.run, self.resolution, self.folder = run, resolution, run.shards(resolution)
+    def __init__(self, run: RunFolder, resolution: str, elsewhere: Path | None = None) -> None:
+        self.run, self.resolution, self.folder = run, resolution, elsewhere or run.shards(resolution)
         self.manifest_path = self.folder / MANIFEST
 
     @classmethod
@@ -49,7 +49,8 @@ class ShardFiles:
         path = self.folder / part.file
         if not (status := fresh.status(path)) or status.st_size != part.bytes:
             return False
-        is_read = part.crc32 is not None and status.st_ctime_ns > touched_since
+        touched = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns  # another run's link is no change
+        is_read = part.crc32 is not None and (touched_since < 0 or touched > touched_since)
         return not is_read or self.run.checksums.of(path) == part.crc32
 
     def describe(self, manifest: Manifest, staging: Path) -> Manifest:

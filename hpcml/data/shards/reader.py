@@ -33,9 +33,9 @@ class Shards(Schema):
         self._open: Callable[[str, str], RowReader] = partial(RowReader, cache(locate_dataset), folder)
         self._latest_tally: tuple[bytes, Tally] | None = None
 
-    def keep_open(self) -> None:
-        """Keep the files open for reading at every step, since each opening asks a server on a shared file system."""
-        self._open = lru_cache(MOST_OPEN_PARTS)(self._open)
+    def keep_open(self, copy: Path | None = None) -> None:
+        """Keep the files, or a copy, open for every step. On a shared file system, each opening asks a server."""
+        self._open = lru_cache(MOST_OPEN_PARTS)(partial(RowReader, cache(locate_dataset), copy or self.folder))
 
     @cached_property
     def days(self) -> np.ndarray:

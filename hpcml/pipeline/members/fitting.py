@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 import hpcml
-from hpcml.data.shards import blocks
+from hpcml.data.shards import blocks, scratch
 from hpcml.data.shards.reader import Shards
 from hpcml.errors import MemberError
 from hpcml.experiment.variants import Model
@@ -156,7 +156,9 @@ def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
     chosen = objective.adapt(assignment.shards, rows)
     devices.prepare(objective.network, device, precision, seat.replicas)
     samples = _samples(assignment, device, seat)
-    training = SupervisedTraining(objective, samples, chosen, assignment.validation_rows, seat.replicas, precision)
+    training = SupervisedTraining(
+        objective, samples, chosen, assignment.validation_rows, seat.replicas, precision, plan.experiment.train.exchange
+    )
     # A CUDA graph would freeze any decision that a user's code takes in Python.
     training.trainer.uses_graphs &= not model.own_code
     return training
@@ -175,7 +177,10 @@ def _samples(assignment: Assignment, device: torch.device, seat: Seat) -> Sample
     key = (shards.folder, shards.manifest.fingerprint, tuple(model.variables), scale, device, cache_bytes)
     if key not in seat.samples:
         seat.samples.clear()
-        seat.samples[key] = Samples(shards, model.variables, scale, device, cache_bytes)
+        samples = Samples(shards, model.variables, scale, device, cache_bytes)
+        if not samples.is_resident:
+            shards.keep_open(scratch.on_node_disk(shards, seat.progress.note))
+        seat.samples[key] = samples
     return seat.samples[key]
 
 

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from hpcml.chunks import cut
 from hpcml.data.grids import latlon
-from hpcml.data.shards import hdf5
+from hpcml.data.shards import hdf5, scratch
 from hpcml.data.shards.files import ShardFiles, write_manifest
 from hpcml.data.shards.manifest import Manifest, Part
 from hpcml.data.shards.reader import MANIFEST
@@ -60,6 +60,7 @@ class Preprocess:
         staging = plan.folder.shards(f".{files.resolution}-{fingerprint({plan.data_fingerprint: stamps})}")
         if not on_leader(lambda: atomic.read_json(staging / MANIFEST)):
             on_leader(lambda: self._note_damage(files, seat))
+            on_leader(lambda: self._borrow(files, staging, seat))
             writer = Writer(plan, seat, staging)
             if is_source:
                 written = on_leader(self._open_sources).write(writer)
@@ -74,6 +75,14 @@ class Preprocess:
                 manifest = self._resized(files, writer)
                 on_leader(lambda: write_manifest(staging, files.describe(manifest, staging)))
         on_leader(lambda: self._publish(files, staging, seat))
+
+    def _borrow(self, files: ShardFiles, staging: Path, seat: Seat) -> None:
+        is_source = files.resolution == SOURCE_GRID
+        sources = {(part.file, part.crc32) for part in self.plan.manifest.parts}
+        if count := scratch.link_equal_parts(
+            files, staging, self.plan.data_fingerprint, lambda part: is_source or (part.file, part.source) in sources
+        ):
+            seat.progress.note(f"{count} shards are shared with another run on scratch")
 
     def _publish(self, files: ShardFiles, staging: Path, seat: Seat) -> None:
         files.take_from(staging)

@@ -20,7 +20,7 @@ from hpcml.errors import InputError
 from hpcml.experiment import Experiment, periods
 from hpcml.store import atomic
 from hpcml.store.arrays import read_arrays, write_arrays
-from hpcml.tasks.common.sources import MOST_BYTES_A_PART, SPLITS, ShardWriter, Sources
+from hpcml.tasks.common.sources import MOST_BYTES_A_PART, SPLITS, Extent, ShardWriter, Sources
 from hpcml.tasks.common.task import Arrays, Task
 
 MOST_DAYS_A_PART = 128
@@ -71,6 +71,11 @@ class DaySources(Sources):
 
     def describe(self) -> Manifest:
         return self.predictors.describe().changed(target=self.target.description, **self.target.manifest.given())
+
+    def extent(self) -> Extent:
+        stretches = self._divide()[0]
+        training, test = (sum(len(s.days) for s in stretches if s.split == split) for split in SPLITS)
+        return Extent(self.describe(), training, test, (training + test) * self._bytes_a_day())
 
     def count_points(self) -> int:
         training = np.concatenate([stretch.days for stretch in self._divide()[0] if stretch.split == "train"])

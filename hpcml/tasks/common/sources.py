@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from hpcml.data.shards.manifest import Manifest
 
@@ -11,6 +11,15 @@ T = TypeVar("T")
 
 SPLITS = ("train", "test")
 MOST_BYTES_A_PART = 64 * 2**20  # on the source grid
+
+
+class Extent(NamedTuple):
+    """How large a run's data is. The manifest need only have the shapes of a sample."""
+
+    manifest: Manifest = Manifest()
+    training_samples: int = 0
+    test_samples: int = 0
+    shard_bytes: int = 0
 
 
 class ShardWriter(Protocol):
@@ -39,6 +48,10 @@ class Sources(ABC):
     @abstractmethod
     def write(self, writer: ShardWriter) -> Manifest:
         """Write the parts, and describe them."""
+
+    @abstractmethod
+    def extent(self) -> Extent:
+        """The most that `write` will make."""
 
     def describe(self) -> Manifest:
         """What is known before that, by which models and scenarios can be refused early."""

@@ -42,6 +42,12 @@ def layers_for(device: torch.device, precision: str) -> ModuleType | None:
         return None
 
 
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply two large matrices."""
+    layers = layers_for(left.device, "fp32") if left.dtype == torch.float32 else None
+    return layers.dense(left, right.T) if layers else left @ right
+
+
 def in_place(operation: str, targets: Sequence[Tensor], sources: Sequence[Tensor], *arguments: float) -> None:
     """Apply a method such as `copy_` or `lerp_` to each target and its source, in one call where torch has one."""
     if _is_on() and (together := getattr(torch, f"_foreach_{operation}", None)):

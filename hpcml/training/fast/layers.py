@@ -60,7 +60,7 @@ class Dropout(nn.Dropout):
         return x * mask.as_strided(x.shape, torch.empty_like(x, device="meta").stride())
 
 
-def _dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute a dense layer as a convolution, which is twice as fast as torch's matrix product on AMD processors."""
     cells = x.contiguous().view(1, -1, 1, x.shape[1]).movedim(-1, 1)
     return conv2d(cells, weight[..., None, None], bias, dilation=2).movedim(1, -1).reshape(len(x), -1)
@@ -74,7 +74,7 @@ class Linear(nn.Linear):
         return layer.bias is not None and min(layer.weight.shape) >= 256
 
     def forward(self, x: Tensor) -> Tensor:
-        return _dense(self.weight, x).T.contiguous() + self.bias if x.ndim == 2 and len(x) else super().forward(x)
+        return dense(self.weight, x).T.contiguous() + self.bias if x.ndim == 2 and len(x) else super().forward(x)
 
 
 class GRUCell(nn.GRUCell):
@@ -85,10 +85,10 @@ class GRUCell(nn.GRUCell):
     def forward(self, x: Tensor, state: Tensor | None = None) -> Tensor:
         # A separate product for each gate keeps the later operations on contiguous memory.
         gates = zip(self.weight_ih.chunk(3), self.bias_ih.chunk(3), strict=True)
-        reset, update, new = (_dense(x, *gate) for gate in gates)
+        reset, update, new = (dense(x, *gate) for gate in gates)
         kept = self.bias_hh.chunk(3)
         if state is not None:
-            kept = tuple(_dense(state, *gate) for gate in zip(self.weight_hh.chunk(3), kept, strict=True))
+            kept = tuple(dense(state, *gate) for gate in zip(self.weight_hh.chunk(3), kept, strict=True))
         new, update = new.addcmul((reset + kept[0]).sigmoid_(), kept[2]).tanh_(), (update + kept[1]).sigmoid_()
         return new.addcmul(new, update, value=-1) if state is None else new.lerp(state, update)
 

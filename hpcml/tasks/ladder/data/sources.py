@@ -16,7 +16,7 @@ from hpcml.data.shards.manifest import ClimateSummary, Manifest, Part, SplitSumm
 from hpcml.errors import InputError, naming
 from hpcml.experiment.ladder import LadderExperiment
 from hpcml.store import atomic
-from hpcml.tasks.common.sources import MOST_BYTES_A_PART, SPLITS, ShardWriter, Sources
+from hpcml.tasks.common.sources import MOST_BYTES_A_PART, SPLITS, Extent, ShardWriter, Sources
 from hpcml.tasks.ladder.data.rungs import Rungs, same_hours
 from hpcml.tasks.ladder.data.shards import dataset_of
 
@@ -46,9 +46,17 @@ class RungSources(Sources):
             if np.isin(climates[name].seconds[climates[name].splits == "train"], tested).any():
                 raise InputError(f"climates: {name} would train on the test period of {held_out}, in the same files.")
 
+    def extent(self) -> Extent:
+        stretches, shape = _divide(self.climates), (1, *list(self.climates.values())[-1].grids[-1].shape)
+        training, test = (sum(len(s.samples) for s in stretches if s.split == split) for split in SPLITS)
+        cells = sum(
+            len(s.samples) * math.prod(grid.shape) for s in stretches for grid in self.climates[s.climate].grids
+        )
+        return Extent(Manifest(shape=shape, target_shape=shape), training, test, 4 * cells)
+
     def write(self, writer: ShardWriter) -> Manifest:
         climates, stretches = self.climates, _divide(self.climates)
-        size = sum(4 * len(s.samples) * math.prod(grid.shape) for s in stretches for grid in climates[s.climate].grids)
+        size = self.extent().shard_bytes
         writer.check_disk(size)
 
         def write(stretch: _Stretch) -> dict[str, Any]:
