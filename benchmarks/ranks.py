@@ -91,7 +91,7 @@ def prepare(task, folder, scale, wanted):
         return None
     settings = {
         "split": {"train": ["2001", "2002"], "test": [test, test]},
-        "train": {"models": list(networks), "validation": "none"},
+        "train": {"models": list(networks), "validation": "none", "solver": "adam"},
         "models": {name: {"steps": max(4, round(scale * steps))} for name, steps in networks.items()},
     }
     hpcml.run(hpcml.Experiment.load(write(folder), settings), folder / "run", stages=["preprocess"])

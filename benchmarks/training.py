@@ -104,6 +104,7 @@ class Case:
             "split.test": test,
             "train.models": [name],
             "train.members": members,
+            "train.solver": "adam",  # as in the baselines
             "train.steps": self.steps,
             "train.patience": 10**6,  # validates and keeps the best weights as usual, but takes every step
         }

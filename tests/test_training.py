@@ -31,8 +31,8 @@ VARIABLES = ["cape", "cp", "tcw"]
 
 def tiny_network(dropout=0.3):
     torch.manual_seed(0)
-    layers = [nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(dropout), nn.Flatten()]
-    return nn.Sequential(*layers, nn.Linear(48, 2))
+    layers = [nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(dropout), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(96, 2))
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def assert_identical(one, other):
 
 def test_the_loop_equals_a_textbook_one(make, shards):
     solver = {"lr": 0.01, "power": 3, "betas": (0.99, 0.999), "weight_decay": 0.01, "dense_decay": 250}
-    ours = trained(make(tiny_network(0), steps=10, patience=0, input_scale=0.5, **solver))
+    ours = trained(make(tiny_network(0), optimiser="adam", steps=10, patience=0, input_scale=0.5, **solver))
 
     network = tiny_network(0)
     *others, dense, bias = network.parameters()
@@ -186,15 +186,16 @@ def test_streamed_training_resumes_within_a_read_as_if_resident(make, shards, mo
 def test_the_optimiser_does_not_load_torchs_compiler():
     script = """
 import sys, torch
-from hpcml.training.supervised import adam
-optimiser = adam(layer := torch.nn.Linear(2, 1), {"lr": 0.1, "betas": (0.9, 0.99), "weight_decay": 0}, True)
+from hpcml.training.supervised import optimiser_for
+settings = {"optimiser": "muon", "lr": 0.1, "betas": (0.9, 0.99), "weight_decay": 0}
+optimiser = optimiser_for(layer := torch.nn.Conv2d(9, 9, 1), settings, True)
 optimiser.zero_grad()
-layer(torch.ones(2)).backward()
+layer(torch.ones(9, 1, 1)).sum().backward()
 optimiser.step()
 optimiser.load_state_dict(optimiser.state_dict())
 print(len(optimiser.state_dict()["state"]), "torch._dynamo" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 False\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 False\n"
 
 
 def test_a_finished_member_is_freed_at_once(make):

@@ -19,6 +19,7 @@ from hpcml.store.versions import FORMAT_VERSION, check_format
 _WORTH_A_CHANGE = 1.1  # smaller gains over the default are noise
 _FREE_SETTINGS = (
     "steps",
+    "start",
     "lr",
     "power",
     "betas",

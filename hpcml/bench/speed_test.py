@@ -75,7 +75,8 @@ class SpeedTest:
         folder = seat.replicas.on_leader(lambda: Path(tempfile.mkdtemp(dir=self.scratch)))
         meet = partial(self._meet, folder, count())
         members = [
-            Member(self.plan, self.model.with_code(self.plan.code), 0, part) for part in self.plan.experiment.parts
+            Member(self.plan, self.model.with_code(self.plan.code).settled({}), 0, part)
+            for part in self.plan.experiment.parts
         ]
         figures = {member.part: _time_steps(member, seat, self.seconds / len(members), meet) for member in members}
         seat.replicas.on_leader(
@@ -136,6 +137,6 @@ def _flops(member: Member) -> float:
     from hpcml.training.objective import objective_for
 
     shards, model = member.shards(), member.model
-    objective = objective_for(model, shards, 0)
+    objective = objective_for(model.for_samples(0), shards, 0)
     rows = objective.adapt(shards, shards.rows("train"))[:2]
     return count_flops(objective, *map(torch.from_numpy, (shards.read(rows, model.variables), shards.targets(rows))))

@@ -8,6 +8,7 @@ from pathlib import Path
 from hpcml.bench import measurements
 from hpcml.bench.measurements import Measurement
 from hpcml.pipeline.members.member import Member, members_of
+from hpcml.pipeline.members.trial import trials_of
 from hpcml.pipeline.plan import Plan
 from hpcml.pipeline.planning import stale_work
 
@@ -19,11 +20,12 @@ def estimate(plan: Plan, wants_gpus: bool, path: Path | None) -> str:
     stale = {member.name for member in stale_work(plan)[1]}
     networks = (member for member in members_of(plan) if member.model.row.is_network)
     missing = [member for member in networks if member.name in stale or not member.has_weights()]
+    missing += [trial for trial in trials_of(plan) if trial.model.row.is_network and not trial.is_settled()]
     hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     unmeasured = []
     for member in missing:
         if found := _measurement_of(member, known, wants_gpus):
-            seconds = member.model.settings["steps"] * found.batch / found.samples_a_second
+            seconds = member.model.steps(plan.expected_samples) * found.batch / found.samples_a_second
             unit = f"{'GPU' if found.gpus else 'core'} hours of {found.device}"
             hours[unit][member.model.name] += seconds * (found.gpus or found.cores) / 3600
         if not found or bool(found.gpus) != wants_gpus:

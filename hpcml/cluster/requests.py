@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from hpcml.cluster.profile import Profile
 from hpcml.errors import InputError
 from hpcml.pipeline.members.member import Member, effort
+from hpcml.pipeline.members.trial import trials_of
 from hpcml.pipeline.plan import Plan
 from hpcml.pipeline.stages import Stage
 
@@ -54,7 +55,7 @@ def waves(plan: Plan, members: Sequence[Member], stages: list[Stage], profile: P
     for stage in stages:
         if stage.spread == "training":
             result += _training(plan, stage, members, profile)
-        elif not result and stage.is_settled():
+        elif stage.spread == "search" or (not result and stage.is_settled()):  # the training jobs do the search
             continue
         elif stage.spread == "together":
             result.append([_preprocessing(plan, stage, profile)])
@@ -84,6 +85,7 @@ def _training(plan: Plan, stage: Stage, members: Sequence[Member], profile: Prof
             # The shape follows from all members and not from the missing ones, since it sets their threads.
             request = Request(name, (stage.name,), tuple(member.name for member in of_kind))
             request, seats = _shaped(request, plan.experiment.train.ranks, is_network, profile)
+            missing += [t for t in trials_of(plan) if t.model.row.is_network == is_network and not t.is_settled()]
             requests.append(replace(request, jobs=_job_count(missing, request, seats, profile)))
     if len(requests) == 2 and profile.max_jobs > 1:
         networks, shallow = requests
@@ -122,7 +124,8 @@ def _job_count(missing: list[Member], request: Request, seats: int, profile: Pro
 
 def _guess_seconds(member: Member, is_on_gpu: bool) -> float:
     """Guess a member's training time to an order of magnitude, to decide how many members share a job."""
-    return 10 + 0.005 * member.model.settings.get("steps", 0) + effort(member.model) * (1e-4 if is_on_gpu else 2e-3)
+    model = member.model.for_samples(member.plan.expected_samples)
+    return 10 + 0.005 * model.steps() + effort(model) * (1e-4 if is_on_gpu else 2e-3)
 
 
 def _cpu_cores(profile: Profile, useful: int) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 import glob
+import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from os.path import expanduser
@@ -179,7 +180,7 @@ class Experiment(Section):
         settings = {key: table for key, table in settings.items() if key not in self.derived}
         models = self.trained_models
         settings["train"]["models"] = [model.name for model in models]
-        settings["models"] = {m.name: {"base": m.base, "variables": m.variables, **m.settings} for m in models}
+        settings["models"] = {m.name: {"base": m.base, "variables": m.variables, **m.written} for m in models}
         return tomli_w.dumps(settings)
 
     @field_validator("task")
@@ -196,7 +197,8 @@ class Experiment(Section):
     def _check(self) -> Self:
         self.target.check_predictors(self.predictors)
         for model in self.trained_models:
-            self.target.check_model(model.name, model.settings)
+            for candidate in model.candidates:
+                self.target.check_model(model.name, model.settings | candidate)
         variants.check_names("scenarios", self.scenarios, ("validation", "test"))
         for name, scenario in self.scenarios.items():
             try:
@@ -274,7 +276,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _with_own_code(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Copy the settings, making the paths of the user's functions absolute and each in `train.models` a variant."""
+    """Copy the settings, with absolute paths of starts and the user's functions, and each of those a variant."""
     result = copy.deepcopy(dict(settings))
     train, tables = result.get("train"), result.setdefault("models", {})
     if not isinstance(train, dict) or not isinstance(tables, dict):
@@ -288,6 +290,8 @@ def _with_own_code(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         table |= {
             key: own_code.anchored(table[key], folder) for key in own_code.KEYS if own_code.is_reference(table.get(key))
         }
+        if isinstance(start := table.get("start"), str) and start:
+            table["start"] = os.path.normpath(folder / expanduser(start))
     return result
 
 

@@ -4,10 +4,21 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from hpcml.errors import unknown
-from hpcml.experiment import own_code, periods
+from hpcml.experiment import own_code, periods, spaces
 
 
 def as_list(value: Any) -> Any:
@@ -162,11 +173,12 @@ class Split(Section):
 
 
 class Tuning(Section):
-    """What `[train]` sets for every model that has it, and `[models.NAME]` for one."""
+    """What `[train]` sets for every model that has it, and `[models.NAME]` for one. Most can be searched."""
 
-    solver: Literal["default", "paper"] | None = None
+    solver: Literal["default", "adam", "paper"] | None = None
+    optimiser: Literal["muon", "adam"] | None = None
     oversample: bool | None = None
-    steps: Annotated[Count, Field(le=10**9)] | None = None
+    steps: Annotated[Count, Field(le=10**9)] | Literal["auto"] | None = None
     batch: Annotated[Count, Field(le=65536)] | None = None
     lr: Annotated[float, Field(gt=0)] | None = None
     power: Annotated[float, Field(ge=0)] | None = None
@@ -189,6 +201,19 @@ class Tuning(Section):
     trees: Annotated[Count, Field(le=10000)] | None = None
     penalty: Annotated[float, Field(ge=0)] | Literal["search"] | None = None
     eofs: Literal["north", "authors"] | Count | dict[str, Count] | None = None
+    trials: Annotated[int, Field(ge=2, le=spaces.MOST_TRIALS, strict=True)] | None = None
+    start: Annotated[str, Field(min_length=1)] | None = None
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _allow_a_search(cls, value: Any, check: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        key = str(info.field_name)
+        is_searched = key in Tuning.model_fields and spaces.is_space(key, value)
+        return spaces.checked(key, value, check) if is_searched else check(value)
+
+    @field_serializer("*")
+    def _as_it_is(self, value: Any) -> Any:
+        return value
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(include=set(Tuning.model_fields), exclude_none=True)

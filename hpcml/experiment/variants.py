@@ -1,19 +1,24 @@
 """From `train.models` and the `[models.NAME]` tables to the models to train, each with all its settings."""
 
+import math
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hpcml.errors import unknown
-from hpcml.experiment import own_code
+from hpcml.experiment import own_code, spaces
 from hpcml.experiment.defaults import KeptDefaults
 from hpcml.experiment.sections import ModelTable, Train
 from hpcml.models.table import Row
 
 RESERVED_NAMES = ("blend", "climatology", "climate-model", "climate-model-qdm")
+
+_USUAL_SAMPLES = 1000
+_RANGE_OF_STEPS = (0.4, 2.5)  # times the usual ones
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,39 @@ class Model:
     variables: list[str]
     settings: dict[str, Any]
     code: Mapping[str, str] = field(default_factory=dict)  # the digest of each file that the user has named
+    search: Mapping[str, Any] = field(default_factory=dict)  # lists and ranges; `settings` has a stand-in for each
+    trials: int | None = None
+
+    @cached_property
+    def candidates(self) -> list[dict[str, Any]]:
+        return spaces.candidates(self.search, self.trials)
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """Its settings as an experiment file gives them, with the lists and ranges of a search."""
+        return self.settings | dict(self.search) | ({"trials": self.trials} if self.search and self.trials else {})
+
+    def settled(self, values: Mapping[str, Any]) -> "Model":
+        """Return a copy with these values in place of its search."""
+        return replace(self, settings=self.settings | dict(values), search={})
 
     @property
     def own_code(self) -> dict[str, str]:
         """The user's functions that this model names, by their setting."""
         named = {key: {"base": self.base, **self.settings}.get(key) for key in own_code.KEYS}
         return {key: str(value) for key, value in named.items() if own_code.is_reference(value)}
+
+    def steps(self, samples: float = _USUAL_SAMPLES) -> int:
+        """The steps of a member with so many training samples; none for a shallow method."""
+        if (steps := self.settings.get("steps", 0)) != "auto":
+            return steps
+        least, most = _RANGE_OF_STEPS
+        usual = self.row.usual_steps or self.row.defaults["steps"]
+        return round(usual * min(max((samples / _USUAL_SAMPLES) ** 0.5, least), most))
+
+    def for_samples(self, samples: float) -> "Model":
+        """Return a copy whose steps are a number."""
+        return replace(self, settings=self.settings | {"steps": self.steps(samples)}) if self.row.is_network else self
 
     def with_code(self, code: Mapping[str, str]) -> "Model":
         """Return a copy whose settings identify the user's functions by their files' contents, not their paths."""
@@ -77,14 +109,29 @@ def resolve(
         lineage = [tables[step] for step in lineages[name] if step in tables]
         given = {key: value for table in [train, *lineage] for key, value in table.given().items()}
         row = kept[name].applied_to(rows[base]) if name in kept and kept[name].is_for(base) else rows[base]
-        layered = {**row.defaults, **(row.paper if given.get("solver") == "paper" else {}), **given}
+        layered = {**row.defaults, **{"adam": row.adam, "paper": row.paper}.get(given.get("solver", ""), {}), **given}
         chosen = next((table.variables for table in lineage[::-1] if table.variables), variables)
         settings = {key: layered[key] for key in row.defaults}
         if _takes_own_loss(row) and own_code.is_reference(given.get("loss")):
             settings["loss"] = given["loss"]
-        models.append(Model(name, base, row, chosen, settings))
-        _check_eof_counts(models[-1], variables)
+        if row.is_network and "start" in given:
+            settings["start"] = given["start"]
+        models.append(_with_search(Model(name, base, row, chosen, settings, trials=given.get("trials"))))
+        for candidate in models[-1].candidates:
+            _check_eof_counts(models[-1].settled(candidate), variables)
     return models
+
+
+def _with_search(model: Model) -> Model:
+    """Move lists and ranges into its search. The candidate that needs most memory stands in for them."""
+    model = replace(model, search={key: value for key, value in model.settings.items() if spaces.is_space(key, value)})
+    if any(map(own_code.is_reference, model.search.get("loss", ()))):
+        raise ValueError(f"{model.name}: a loss of your own cannot be searched. Make a variant that has it")
+    try:
+        largest = max(model.candidates, key=lambda c: math.prod(c.get(key, 1) for key in ("batch", "width", "blocks")))
+    except ValueError as error:
+        raise ValueError(f"{model.name}: {error}") from None
+    return replace(model, settings=model.settings | largest)
 
 
 def check_names(table: str, names: Iterable[str], taken: Iterable[str]) -> None:
@@ -128,8 +175,10 @@ def _check_table(name: str, table: ModelTable, rows: list[Row], variables: list[
     available = dict.fromkeys(key for row in rows for key in row.defaults)
     if own_code.is_reference(table.loss) and any(map(_takes_own_loss, rows)):
         available["loss"] = None
+    if any(row.is_network for row in rows):
+        available["start"] = None
     for key in table.given():
-        if key != "solver" and key not in available:
+        if key not in ("solver", "trials") and key not in available:
             raise ValueError(f"models.{name}: this model has no '{key}'. It has: {', '.join(available)}.")
     for variable in table.variables or ():
         if variable not in variables:

@@ -32,6 +32,8 @@ class Row:
     resolution: str = SOURCE_GRID
     megabytes_a_sample: float = 0  # to train on a CPU; on the source grid, for each thousand cells
     dense_features: int = 0  # of each input cell, where a dense layer joins them to every output
+    adam: Mapping[str, Any] = field(default_factory=dict)  # what `solver = "adam"` changes
+    usual_steps: int = 0  # what `steps = "auto"` gives for a thousand training samples
     weight_megabytes: float = 6  # at most, apart from what grows with the grids
     objective: str = ""
     samples: bool = False  # whether it draws by itself
@@ -69,6 +71,7 @@ def _shallow(name: str, module: str, paper: Mapping[str, Any], **defaults: Any) 
 
 
 _SOLVER = {
+    "optimiser": "adam",
     "steps": 500,
     "batch": 32,
     "lr": 3e-4,
@@ -99,6 +102,7 @@ def _paper(batch: int, steps: int, **others: Any) -> dict[str, Any]:
 
 
 _FIELD_SOLVER = {
+    "optimiser": "adam",
     "steps": 2000,
     "batch": 32,
     "lr": 2e-3,
@@ -203,11 +207,49 @@ def _own(task: str, like: str, *without: str) -> Row:
     return Row("", defaults, megabytes_a_sample=10, objective=row.objective, samples=row.samples, is_plain=True)
 
 
+# A user's network keeps Adam and its longer training, which ask less of its design.
 OWN_ROWS = {
     "events": _own("events", "lenet"),
     "fields": _own("fields", "vnet", "dropout"),
     "storms": _own("storms", "twopart", "patch", "dropout"),
     "ladder": _own("ladder", "gan", "blocks"),
+}
+
+
+def _with_muon(row: Row, usual_steps: int, lr: float, weight_decay: float) -> Row:
+    changed = {"optimiser": "muon", "steps": "auto", "lr": lr, "weight_decay": weight_decay}
+    adam = {key: row.defaults[key] for key in changed}
+    defaults, paper = {**row.defaults, **changed}, {**adam, **row.paper}
+    return replace(row, defaults=defaults, paper=paper, adam=adam, usual_steps=usual_steps)
+
+
+# The steps for a thousand samples, the learning rate and the weight decay. `benchmarks.skill` compares them with Adam.
+_MUON = {
+    "events": {
+        "logreg": (150, 6e-4, 1.0),
+        "simple": (150, 2e-3, 1.0),
+        "lenet": (150, 2e-3, 1.0),
+        "cifar": (150, 2e-3, 1.0),
+        "alexnet": (150, 2e-4, 1.0),
+        "allcnn": (150, 1e-3, 1.0),
+        "resnet": (100, 1e-3, 1.0),
+        "densenet": (150, 1e-3, 1.0),
+        "googlenet": (150, 5e-4, 1.0),
+    },
+    "fields": {
+        "allconv": (400, 2e-3, 1.0),
+        "unet": (500, 2e-3, 1.0),
+        "vnet": (400, 2e-3, 1.0),
+        "deepesd": (600, 2e-3, 1.0),
+        "unet-large": (200, 1e-3, 1.0),
+        "cgan": (500, 2e-3, 0.3),
+    },
+    "storms": {"twopart": (250, 3e-3, 3.0), "autoencoder": (250, 3e-3, 3.0)},
+    "ladder": {"cnn": (220, 2e-3, 0.0), "gan": (330, 2e-3, 0.0)},
+}
+MODELS = {
+    task: {name: _with_muon(row, *_MUON[task][name]) if name in _MUON[task] else row for name, row in rows.items()}
+    for task, rows in MODELS.items()
 }
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -10,6 +11,7 @@ from hpcml.data.shards import blocks
 from hpcml.data.shards.files import EXTRAS
 from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.reader import Shards
+from hpcml.experiment.variants import Model
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline.members.member import Member, member_name
 from hpcml.pipeline.plan import Plan
@@ -18,6 +20,7 @@ from hpcml.store import atomic, fresh, products
 from hpcml.store.arrays import write_arrays
 from hpcml.store.fingerprints import fingerprint
 from hpcml.store.folder import RunFolder
+from hpcml.tasks.common.ensembles import allowing_for_search
 from hpcml.tasks.common.results import Results, read_results, write_table
 from hpcml.tasks.common.task import Evaluation, MemberOutput, Task
 from hpcml.verify import bootstrap
@@ -51,7 +54,8 @@ class Evaluate:
         outputs = self._outputs()
         experiment = plan.experiment if plan.stations else plan.experiment.model_copy(update={"stations": None})
         with threadpool_limits(1, "blas"):  # on a busy machine, threads make small products many times slower
-            evaluation = plan.task.evaluate(experiment, plan.models, shards, outputs)
+            evaluation = plan.task.evaluate(experiment, plan.models | self._settled_models(outputs), shards, outputs)
+        evaluation = replace(evaluation, scores=allowing_for_search(evaluation.scores, outputs))
         if plan.stations:
             plan.stations.check_unchanged()
 
@@ -105,8 +109,13 @@ class Evaluate:
         for member in self.members:
             if (member.model.name, member.number) not in unfinished:
                 predictions = self.folder.member(member.model.name, member.number).predictions
-                outputs.setdefault(member.model.name, {})[member.number] = MemberOutput(predictions)
+                allowance = member.files.read_recipe().get("found", {}).get("allowance", 0)
+                outputs.setdefault(member.model.name, {})[member.number] = MemberOutput(predictions, allowance)
         return outputs
+
+    def _settled_models(self, outputs: dict[str, dict[int, MemberOutput]]) -> dict[str, Model]:
+        one_of_each = {member.model.name: member for member in self.members if member.model.name in outputs}
+        return {name: member.settled_model() for name, member in one_of_each.items()}
 
     def _write(self, out: RunFolder, evaluation: Evaluation, shards: Shards) -> None:
         from hpcml.data.files import output

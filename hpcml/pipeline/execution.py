@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from hpcml import faults, scheduler, stopping
 from hpcml.errors import InputError
@@ -11,6 +12,7 @@ from hpcml.pipeline.apply.scenarios import ScenarioWork, scenarios_of
 from hpcml.pipeline.evaluate import Evaluate
 from hpcml.pipeline.launch import group, pool
 from hpcml.pipeline.members.member import Member, members_of
+from hpcml.pipeline.members.trial import rounds_of
 from hpcml.pipeline.plan import Plan, Queued
 from hpcml.pipeline.planning import make_plan
 from hpcml.pipeline.stages import Stage, stages_of
@@ -65,7 +67,19 @@ def execute(
         # If any later stage has work left, verify the checksums of all shards.
         preprocess.reads_all = len(order) == 1 or replicas.on_leader(lambda: not all(map(Stage.is_settled, order[1:])))
 
+        def train(items: Sequence[Member], leave_to: LeaveTo) -> None:
+            if replicas.size > 1:
+                group.train(plan, items, replicas, progress, _solo_progress(progress, replicas), leave_to)
+            else:
+                pool.train(plan, items, progress, leave_to)
+
         for stage in order:
+            if stage.spread == "search":
+                # No job leaves here, since all are needed again for the next round.
+                searched = {member.model.name for member in assigned if trains}
+                for trials in replicas.on_leader(lambda: rounds_of(plan, searched)):  # noqa: B023  it is called at once
+                    train(trials, nobody)
+                continue
             if stage.spread == "apart" and replicas.on_leader(lambda: _is_superseded(experiment, folder, submitted)):
                 progress.note("a later submission has other settings, and the scores and report are left to it")
                 break
@@ -80,10 +94,7 @@ def execute(
             else:
                 if not trains:  # members that have their weights only predict
                     replicas.on_leader(lambda: _check_trained(members))
-                if replicas.size > 1:
-                    group.train(plan, assigned, replicas, progress, _solo_progress(progress, replicas), leave_to)
-                else:
-                    pool.train(plan, assigned, progress, leave_to)
+                train(assigned, leave_to)
             if share.leaves and stage is not order[-1] and not replicas.on_leader(stage.is_settled):
                 progress.note("other jobs hold all that is left, and the last of them finishes the run")
                 break
@@ -133,7 +144,7 @@ def _is_superseded(experiment: Experiment, folder: RunFolder, submitted: float) 
 
 def _adopt_settings(plan: Plan, members: list[Member], to_retry: list[Member], submitted: float) -> None:
     """Store the plan's settings in the run folder, and set aside the results that no longer match them."""
-    for member in to_retry:
+    for member in [*to_retry, *chain.from_iterable(rounds_of(plan, {member.model.name for member in to_retry}))]:
         member.forget_failure(before=submitted)
     if _is_superseded(plan.experiment, plan.folder, submitted):
         return

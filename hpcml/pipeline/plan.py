@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from hpcml.data.shards.blocks import FOLDS
 from hpcml.data.shards.files import ShardFiles
 from hpcml.data.shards.manifest import Manifest
 from hpcml.data.shards.reader import Shards
@@ -63,6 +64,11 @@ class Plan:
         """The manifest of this plan's shards, or the results' copy if they were deleted. Empty until they are made."""
         manifest = stored_manifest(self.folder)
         return manifest if self.data_fingerprint in manifest.fingerprints else Manifest()
+
+    @property
+    def expected_samples(self) -> float:
+        """In a preview, about how many samples a member will train on."""
+        return self.extent.training_samples * (1 - (self.experiment.train.validation == "folds") / FOLDS)
 
     def stored_run(self) -> StoredRun:
         return StoredRun(self.folder, self.code)

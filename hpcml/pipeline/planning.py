@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
+from hpcml.data import days
 from hpcml.data.shards.files import ShardFiles
 from hpcml.data.shards.schema import Schema
 from hpcml.errors import InputError
@@ -11,6 +12,7 @@ from hpcml.experiment import Experiment, own_code
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline import finding
 from hpcml.pipeline.apply import scenarios
+from hpcml.pipeline.members import starts
 from hpcml.pipeline.members.member import Member, cost_of, members_of
 from hpcml.pipeline.members.member_recipes import with_kept_defaults
 from hpcml.pipeline.plan import Plan, Queued, stored_manifest
@@ -119,6 +121,7 @@ def _checked(
         sources = sources or task.open_sources(experiment, plan.paths)  # report a wrong setting before stale work
     _check_stale_work(plan, progress)
     _check_sizes(plan, sources)
+    _check_starts(plan, sources)
     for scenario in scenarios.scenarios_of(plan):
         if not queued and scenario.inputs.paths and not scenario.is_done():
             scenario.open(sources.describe() if sources else plan.manifest, experiment.predictors.months)
@@ -137,6 +140,24 @@ def _check_sizes(plan: Plan, sources: Sources | None) -> None:
         plan.task.check_sizes(models, sources.describe(), sources.count_points)
     elif stored.manifest:
         plan.task.check_sizes(models, stored.manifest, lambda: len(Schema(stored.manifest, stored.folder).points))
+
+
+def _check_starts(plan: Plan, sources: Sources | None) -> None:
+    """Refuse a start that has seen the test period, also if that period has changed since the training."""
+    members = [member for member in members_of(plan) if "start" in member.model.settings]
+    if not members:
+        return
+    calendar = (sources.describe() if sources else plan.manifest).calendars[-1]
+    test = days.stamps(days.within(plan.experiment.split.test, calendar), calendar)
+    untrained = {(m.model.name, m.part): m for m in members if not m.files.has_work() or m.changes()}.values()
+    seen = [(member, starts.seen_by_start(member.files)) for member in members if not member.changes()]
+    for member in untrained:
+        if RunFolder.at(member.model.settings["start"]) == plan.folder:
+            raise InputError(f"{member.model.name}: a run cannot start from itself. Choose a new folder with --out.")
+        seen += [(member, start.seen) for start in starts.starts_of(member.model, plan.task, member.part)]
+    for member, dates in seen:
+        if problem := starts.leak(dates, test):
+            raise InputError(f"{member.model.name}: {problem}")
 
 
 def _check_stale_work(plan: Plan, progress: Progress) -> None:
@@ -183,5 +204,7 @@ def _check_models(experiment: Experiment, ranks: int) -> None:
     ranks = max(ranks, experiment.train.ranks)
     for model in experiment.trained_models:
         model.row.check_installed()
-        if model.settings.get("batch", ranks) < ranks:
-            raise InputError(f"{model.name}: a batch of {model.settings['batch']} cannot be split over {ranks} ranks.")
+        if (batch := min((model.settings | each).get("batch", ranks) for each in model.candidates)) < ranks:
+            raise InputError(f"{model.name}: a batch of {batch} cannot be split over {ranks} ranks.")
+        if model.search and not (model.row.is_network or TASKS[experiment.task].members_predict):
+            raise InputError(f'{model.name} cannot be searched. It chooses its own penalty, if that is "search".')

@@ -9,6 +9,7 @@ from hpcml.pipeline.apply.scenarios import ClimateChunk, Join, PredictionChunk, 
 from hpcml.pipeline.apply.scores import ScenarioScores
 from hpcml.pipeline.evaluate import Evaluate
 from hpcml.pipeline.members.member import Member
+from hpcml.pipeline.members.trial import trials_of
 from hpcml.pipeline.plan import Plan
 from hpcml.pipeline.preprocess.sharding import Preprocess
 from hpcml.pipeline.report import Report
@@ -20,12 +21,13 @@ class Stage:
     """Work items that are ready once those of all earlier stages are settled.
 
     `spread` says who does them. "together": all ranks of a launch, and other jobs wait. "training": a pool or a
-    group, and arrays on Slurm. "apart": each rank or CPU job takes its own; a lone item falls to the leader.
+    group, and arrays on Slurm. "search": those who train, in rounds. "apart": each rank or CPU job takes its own; a
+    lone item falls to the leader.
     """
 
     name: str
     items: Sequence[WorkItem]
-    spread: Literal["together", "training", "apart"]
+    spread: Literal["together", "search", "training", "apart"]
 
     def is_settled(self) -> bool:
         return all(item.is_settled() for item in self.items)
@@ -35,6 +37,7 @@ def stages_of(plan: Plan, members: Sequence[Member], preprocess: Preprocess | No
     scenarios = scenarios_of(plan)
     stages = [
         Stage("preprocess", [preprocess or Preprocess(plan)], "together"),
+        Stage("search", trials_of(plan), "search"),
         Stage("train", members, "training"),
         Stage("evaluate", [Evaluate(plan, members)], "apart"),
         Stage("importance", [Importance(plan)], "apart"),

@@ -47,6 +47,12 @@ class Contents:
         return {name: [files.read_provenance() for files in each.values()] for name, each in self.members.items()}
 
     @cached_property
+    def searches(self) -> dict[str, dict[str, Any]]:
+        """The outcome of each model's search."""
+        found = {name: next(iter(each.values())).read_recipe().get("found") for name, each in self.members.items()}
+        return {name: outcome for name, outcome in found.items() if outcome}
+
+    @cached_property
     def costs(self) -> pd.DataFrame:
         """Members that shared a GPU each count their whole time."""
         rows = []
@@ -55,6 +61,9 @@ class Contents:
                 last = record["attempts"][-1]
                 hours = record["seconds"] / 3600 * last["ranks"]
                 rows.append((name, hours * ("gpu" in last), hours * last["threads"]))
+            if name in self.searches:  # its trials are taken to have had the same devices
+                hours = sum(trial["seconds"] for trial in self.searches[name]["trials"]) / 3600
+                rows.append((f"the search for {name}", hours * ("gpu" in last), hours * last["threads"]))
         return pd.DataFrame(rows, columns=["model", "gpu", "cpu"]).groupby("model", sort=False).sum()
 
     @cached_property

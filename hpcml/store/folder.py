@@ -21,6 +21,7 @@ _OWN_NAMES = (
     "experiment.toml",
     "shards",
     "members",
+    "search",
     "scores.csv",
     "predictions",
     "scenarios",
@@ -100,6 +101,9 @@ class RunFolder:
 
     def member(self, model: str, number: int, part: str = "") -> MemberFolder:
         return MemberFolder(self.path / "members" / model / str(number) / part, self.checksums)
+
+    def trials(self, model: str) -> Path:
+        return self.path / "search" / model
 
     def stored_members(self, model: str = "") -> Iterator[MemberFolder]:
         """Yield every member folder with a recipe, of one model or of all, even if the settings no longer name it."""

@@ -1,4 +1,4 @@
-"""Training a network on its objective, with Adam and a learning rate that decays polynomially."""
+"""Training a network on its objective, with a learning rate that decays polynomially."""
 
 import math
 import weakref
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hpcml.chunks import cut, joined
 from hpcml.data.shards.sampler import Sampler
-from hpcml.training import devices, fast, predicting
+from hpcml.training import devices, fast, muon, predicting
 from hpcml.training.loop import Phase, State, Trainer, Update
 from hpcml.training.objective import Loss, Objective
 from hpcml.training.replicas import Replicas
@@ -21,16 +21,26 @@ from hpcml.training.samples import Batch, Samples
 
 MOST_CHECKS = 50
 FEWEST_CHECKS = 5
+WARM_UP = 0.1  # of the steps, over which Muon's rate rises
 
 
-def adam(network: nn.Module, settings: Mapping[str, Any], decoupled: bool) -> torch.optim.Optimizer:
+def optimiser_for(network: nn.Module, settings: Mapping[str, Any], decoupled: bool) -> torch.optim.Optimizer:
     dense = {layer.weight for layer in network.modules() if isinstance(layer, nn.Linear)}
     by_decay: dict[float, list[Tensor]] = {}
     for parameter in network.parameters():
         decay = settings["weight_decay"] * (settings.get("dense_decay", 1) if parameter in dense else 1)
         by_decay.setdefault(decay, []).append(parameter)
     groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
-    return fast.adam_class()(groups, settings["lr"], settings["betas"], fused=True, decoupled_weight_decay=decoupled)
+    options = {"lr": settings["lr"], "betas": settings["betas"], "fused": True}
+    if settings["optimiser"] == "muon":
+        return muon.Muon(groups, muon.matrices_of(network), **options, decoupled_weight_decay=True)
+    return fast.adam_class()(groups, **options, decoupled_weight_decay=decoupled)
+
+
+def rate_at(settings: Mapping[str, Any], steps: int, done: float) -> float:
+    """The learning rate once the fraction `done` of a phase's steps is taken."""
+    warmed = min(1, (done + 1 / steps) / WARM_UP) if settings["optimiser"] == "muon" else 1
+    return settings["lr"] * warmed * (1 - done) ** settings["power"]
 
 
 class SupervisedTraining:
@@ -57,7 +67,7 @@ class SupervisedTraining:
         phases = []
         for plan, length in zip(plans, np.diff(ends, prepend=0).tolist(), strict=True):
             if length:
-                updates = [self._update(*update) for update in plan.updates]
+                updates = [self._update(*update, length) for update in plan.updates]
                 phases.append(Phase(length, updates, check_every, validate, settings["patience"]))
         self.trainer = Trainer(self.network, phases, replicas, precision, objective.seed, exchange)
 
@@ -65,19 +75,19 @@ class SupervisedTraining:
         return self.trainer.run(self.batches_from)
 
     def predict(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return joined(self._apply(lambda x, _, days: predicting.predict(self.objective, x, days), rows))
+        return joined(self.apply(lambda x, _, days: predicting.predict(self.objective, x, days), rows))
 
-    def _update(self, loss: Loss, part: nn.Module) -> Update:
+    def _update(self, loss: Loss, part: nn.Module, steps: int) -> Update:
         settings = self.objective.settings
         return Update(
             lambda x, y, known: loss(x, y).sum() / known,
-            adam(part, settings, self.objective.decouples_decay),
-            lambda done: settings["lr"] * (1 - done) ** settings["power"],
+            optimiser_for(part, settings, self.objective.decouples_decay),
+            partial(rate_at, settings, steps),
         )
 
     def _validate(self) -> float:
         with self.trainer.autocast():
-            losses = self._apply(self.objective.validation_loss, self.validation_rows)
+            losses = self.apply(self.objective.validation_loss, self.validation_rows)
         return float(np.concatenate(losses).sum(dtype=float) / max(1, self.samples.counts[self.validation_rows].sum()))
 
     def batches_from(self, first_step: int) -> Iterator[Batch]:
@@ -88,7 +98,7 @@ class SupervisedTraining:
             yield x, y, torch.full((), max(1, int(self.samples.counts[rows].sum())), dtype=x.dtype, device=x.device)
 
     @torch.no_grad()
-    def _apply(self, action: Callable[[Tensor, Tensor, np.ndarray], Any], rows: np.ndarray) -> list[Any]:
+    def apply(self, action: Callable[[Tensor, Tensor, np.ndarray], Any], rows: np.ndarray) -> list[Any]:
         """Apply `action` to the rows in chunks, which the ranks share out. Every rank gets all results, in order."""
         self.network.eval()
         chunks = cut(rows, devices.chunk_size(self.objective.settings["batch"], self.trainer.device))

@@ -16,6 +16,7 @@ from hpcml import faults, stopping
 from hpcml.errors import DiskFullError, InputError, Stopped
 from hpcml.pipeline.launch import group
 from hpcml.pipeline.members.member import Member, members_of
+from hpcml.pipeline.members.trial import trials_of
 from hpcml.pipeline.plan import Plan
 from hpcml.store import atomic
 from hpcml.store.claims import Holder
@@ -65,7 +66,7 @@ class Training:
 
     def _members(self) -> list[Member]:
         names = set(self.names)
-        return [member for member in members_of(self.plan) if member.name in names]
+        return [member for member in [*trials_of(self.plan), *members_of(self.plan)] if member.name in names]
 
 
 def main(orders_file: str, seat_number: str | None = None) -> int:

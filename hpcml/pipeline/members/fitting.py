@@ -18,8 +18,9 @@ from hpcml.data.shards import blocks, scratch
 from hpcml.data.shards.reader import Shards
 from hpcml.errors import MemberError
 from hpcml.experiment.variants import Model
-from hpcml.pipeline.members import checkpoints
+from hpcml.pipeline.members import checkpoints, starts
 from hpcml.pipeline.plan import Plan
+from hpcml.store import fresh
 from hpcml.store.members import MemberFolder
 from hpcml.tasks.common.ensembles import member_seed
 from hpcml.tasks.common.task import Arrays
@@ -50,17 +51,29 @@ class Assignment:
     validation_rows: np.ndarray
     fold: int | None
     seed: int
+    number: int
+    part: str
 
     @classmethod
     def of(
-        cls, plan: Plan, model: Model, name: str, files: MemberFolder, shards: Shards, number: int, fold: int | None
+        cls,
+        plan: Plan,
+        model: Model,
+        name: str,
+        files: MemberFolder,
+        shards: Shards,
+        number: int,
+        fold: int | None,
+        part: str,
     ) -> Assignment:
         rows, row_blocks = shards.rows("train"), shards.blocks("train")
         held = blocks.fold_of(row_blocks) == fold
         if held.sum() < 2 and fold is not None:
             raise MemberError(f"fold {fold} has {held.sum()} days. Give a longer training period.")
         seed = member_seed(plan.experiment.train.seed, number)
-        return cls(plan, model, name, files, shards, rows[~held], row_blocks[~held], rows[held], fold, seed)
+        return cls(
+            plan, model, name, files, shards, rows[~held], row_blocks[~held], rows[held], fold, seed, number, part
+        )
 
 
 @dataclass(frozen=True)
@@ -115,10 +128,12 @@ def network(assignment: Assignment, seat: Seat) -> Fit:
     trainer = training.trainer
     card = {"gpu": torch.cuda.get_device_name(trainer.device)} if trainer.device.type == "cuda" else {}
     libraries = ["torch", "horovod"] if seat.replicas.backend == "horovod" else ["torch"]
-    how = {
+    how: dict[str, Any] = {
         "precision": trainer.precision,
         "layers": "fast" if fast.layers_for(trainer.device, trainer.precision) else "stock",
     }
+    if "start" in assignment.model.settings and not fresh.exists(assignment.files.checkpoint):
+        how |= {"start": _begin_from_start(assignment, training, seat)}
     attempt = _attempt(seat, *libraries, threads=seat.resources.threads, **how, **card)
     every = assignment.plan.experiment.train.checkpoint_seconds
     attempts, earlier = checkpoints.train(training, assignment.name, assignment.files.checkpoint, every, attempt, seat)
@@ -134,11 +149,22 @@ def network(assignment: Assignment, seat: Seat) -> Fit:
             "steps": state.step,
             "kept_step": state.best_step,
             "resident": training.samples.is_resident,
+            **({"start": attempts[0].pop("start")} if "start" in attempts[0] else {}),
             "attempts": attempts,
         },
         state.curve,
         earlier,
     )
+
+
+def _begin_from_start(assignment: Assignment, training: SupervisedTraining, seat: Seat) -> dict[str, Any]:
+    model, shards = assignment.model, assignment.shards
+    validation, test = (starts.dates_of(shards, rows) for rows in (assignment.validation_rows, shards.rows("test")))
+    offered = starts.starts_of(model, assignment.plan.task, assignment.part)
+    start = starts.choose(offered, assignment.number, validation, test)
+    taken, layers = starts.take_layers(training.network, start, model.variables)
+    seat.progress.note(f"{assignment.name}: takes {taken} of its {layers} layers from {start.name}")
+    return start.record()
 
 
 def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
@@ -152,7 +178,7 @@ def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
     device = devices.open_device(seat.resources.gpu, seat.resources.threads)
     precision = devices.precision_for(plan.experiment.train.precision, devices.capability(device))
     torch.manual_seed(seed)
-    objective = objective_for(model, assignment.shards, seed)
+    objective = objective_for(model.for_samples(len(rows)), assignment.shards, seed)
     chosen = objective.adapt(assignment.shards, rows)
     devices.prepare(objective.network, device, precision, seat.replicas)
     samples = _samples(assignment, device, seat)

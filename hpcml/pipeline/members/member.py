@@ -3,8 +3,9 @@
 import time
 import traceback
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from hpcml import faults, stopping
 from hpcml.data.shards import blocks, digests
@@ -14,6 +15,7 @@ from hpcml.errors import DiskFullError, InputError, MemberError, Stopped
 from hpcml.experiment.variants import Model
 from hpcml.pipeline.members import fitting, member_recipes, outputs
 from hpcml.pipeline.members.fitting import Assignment
+from hpcml.pipeline.members.search import Search
 from hpcml.pipeline.plan import Plan, stored_manifest
 from hpcml.store import atomic, fresh, removing
 from hpcml.store.arrays import read_arrays
@@ -27,7 +29,7 @@ OTHER_VALUES = "the training values changed"
 
 def effort(model: Model) -> float:
     """Estimate a network's relative training time, as the megabytes of activations over all steps."""
-    return model.row.megabytes_a_sample * model.settings.get("batch", 0) * model.settings.get("steps", 0)
+    return model.row.megabytes_a_sample * model.settings.get("batch", 0) * model.steps()
 
 
 def members_of(plan: Plan) -> list["Member"]:
@@ -37,7 +39,7 @@ def members_of(plan: Plan) -> list["Member"]:
     return [Member(plan, model, number, part) for model in models for part in parts for number in numbers]
 
 
-def member_name(model: str, number: int, part: str) -> str:
+def member_name(model: str, number: int | str, part: str) -> str:
     return f"{model}/{number}/{part}".removesuffix("/")
 
 
@@ -62,14 +64,25 @@ class Member:
         self.fold = int(blocks.fold_of(number)) if plan.experiment.train.validation == "folds" else None
         self.settings = member_recipes.settings_of(plan.experiment, model, number)
 
+    def found(self) -> dict[str, Any]:
+        """The outcome of its model's search, if it has one."""
+        return Search(self.plan, self.model).outcome() if self.model.search else {}
+
+    def settled_model(self) -> Model:
+        return self.model.settled(self.found().get("settings", {}))
+
     def recipe(self) -> Recipe:
         """Return what its weights are made from. The shards must exist."""
+        found = {}
+        with suppress(MemberError):  # which it meets again when it trains
+            found = {"found": self.found()} if self.model.search else {}
         return {
             "format": FORMAT_VERSION,
             "data": self.plan.data_fingerprint,
             "training": digests.of_split(self._manifest(), "train", self.model.variables),
             **self.settings,
             "chosen": member_recipes.chosen_among(self.settings, self.model.row.defaults),
+            **found,
         }
 
     def stored_recipe(self) -> Recipe:
@@ -84,7 +97,9 @@ class Member:
         return self.plan.task.shards_for(self.plan.shards(self.model.row.resolution), self.part, self.fold)
 
     def assignment(self) -> Assignment:
-        return Assignment.of(self.plan, self.model, self.name, self.files, self.shards(), self.number, self.fold)
+        return Assignment.of(
+            self.plan, self.settled_model(), self.name, self.files, self.shards(), self.number, self.fold, self.part
+        )
 
     def is_settled(self) -> bool:
         return self.is_done() or self.failure() is not None
@@ -206,9 +221,7 @@ class Member:
 
     def _make(self, seat: Seat) -> None:
         started, assignment, files = time.monotonic(), self.assignment(), self.files
-        if problem := self.plan.task.check_learnable(assignment.shards.tally(assignment.training_rows)):
-            raise MemberError(f"outside its validation fold, {problem}.")
-        fit = (fitting.network if self.model.row.is_network else fitting.shallow)(assignment, seat)
+        fit = self._fit(assignment, seat)
         outputs.write_predictions(assignment, fit.predict, seat)
         if seat.replicas.is_leader:
             written, recipe = outputs.write_fit(files, fit), self.recipe()
@@ -216,6 +229,11 @@ class Member:
             files.finish(recipe, provenance, self.predicted(), files.predictions, *written)
             self.remove(files.checkpoint)
             seat.progress.finish(self.name, f"{fit.summary} in {time.monotonic() - started:.1f} s")
+
+    def _fit(self, assignment: Assignment, seat: Seat) -> fitting.Fit:
+        if problem := self.plan.task.check_learnable(assignment.shards.tally(assignment.training_rows)):
+            raise MemberError(f"outside its validation fold, {problem}.")
+        return (fitting.network if self.model.row.is_network else fitting.shallow)(assignment, seat)
 
     def _mend(self, seat: Seat) -> None:
         """Restore the predictions or records of a member whose weights are intact, without training it."""

@@ -1,34 +1,37 @@
 """What a member is made from, and how that differs from what the work in its folder was made from."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from hpcml.experiment import Experiment, own_code
 from hpcml.experiment.defaults import KeptDefaults, is_same
 from hpcml.experiment.variants import Model
-from hpcml.models.table import row_of
+from hpcml.models.table import Row, row_of
 from hpcml.store.fingerprints import Recipe, as_stored, changes
 from hpcml.store.folder import RunFolder
 
-_NO_SETTINGS = ("format", "data", "training", "chosen")
+_NO_SETTINGS = ("format", "data", "training", "chosen", "found")
+_UNSTATED = {"optimiser": "adam"}  # what a stored recipe without these keys was trained with
 
 
 def settings_of(experiment: Experiment, model: Model, number: int) -> Recipe:
     train = experiment.train
     precision = {"precision": train.precision} if model.row.is_network else {}
     common = {"base": model.base, "variables": model.variables, "seed": train.seed, "member": number}
-    return as_stored(common | {"validation": train.validation} | precision | model.settings)
+    start = {"start": Path(model.settings["start"]).name} if "start" in model.settings else {}  # so that both may move
+    return as_stored(common | {"validation": train.validation} | precision | model.written | start)
 
 
 def chosen_among(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
     """List the keys of a model's settings that differ from their defaults."""
-    keys = (key for key in [*defaults, "loss"] if key in settings)
+    keys = (key for key in [*defaults, "loss", "start", "trials"] if key in settings)
     return sorted({key for key in keys if not is_same(settings[key], defaults.get(key))})
 
 
 def setting_changes(stored: Recipe, settings: Recipe, model: Model) -> list[str]:
     """List the changed settings. One that only one side has counts if the user chose it, not if hpcml added it."""
-    chosen = {*chosen_among(settings, model.row.defaults), *_chosen_in(stored, model.row.defaults)}
+    chosen = {*chosen_among(settings, model.row.defaults), *_chosen_in(stored, model.row)}
     keys = (stored.keys() & settings.keys() | chosen) - set(_NO_SETTINGS)
     keys -= set() if model.row.samples else {"draws"}  # which the evaluation then makes from the mean
     return changes(*({key: _meaning(recipe.get(key)) for key in keys} for recipe in (stored, settings)))
@@ -39,14 +42,14 @@ def with_kept_defaults(experiment: Experiment, folder: RunFolder) -> Experiment:
     kept = {}
     for model in experiment.trained_models:
         if stored := next((member.read_recipe() for member in folder.stored_members(model.name)), None):
-            chosen = _chosen_in(stored, row_of(experiment.task, model.base).defaults)
-            values = {key: value for key, value in stored.items() if key not in chosen}
+            chosen = _chosen_in(stored, row_of(experiment.task, model.base))
+            values = {key: value for key, value in (_UNSTATED | stored).items() if key not in chosen}
             kept[model.name] = KeptDefaults(stored.get("base", ""), values)
     return experiment.keeping(folder.defaults(), kept)
 
 
-def _chosen_in(stored: Recipe, defaults: Mapping[str, Any]) -> list[str]:
-    return stored["chosen"] if "chosen" in stored else chosen_among(stored, defaults)
+def _chosen_in(stored: Recipe, row: Row) -> list[str]:
+    return stored["chosen"] if "chosen" in stored else chosen_among(stored, {**row.defaults, **row.adam})
 
 
 def _meaning(value: Any) -> Any:

@@ -101,6 +101,7 @@ class StoredRun:
         if not (recipe := files.read_recipe()):
             raise damage_of(files.recipe)
         settings = {key: recipe[key] for key in recipe.keys() - {"data", "training", "chosen", "variables", "member"}}
+        settings |= settings.pop("found", {}).get("settings", {})
         row = row_of(self.results.task, recipe["base"])
         return Model(name, recipe["base"], row, recipe["variables"], settings, self.code)
 

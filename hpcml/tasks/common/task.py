@@ -40,6 +40,7 @@ class MemberOutput:
     """
 
     path: Path
+    allowance: float = 0  # the share by which a search has lowered its validation error
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.part(name, slice(None))

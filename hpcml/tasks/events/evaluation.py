@@ -67,7 +67,10 @@ class Evaluator:
         for name in ranked:
             self._score_model(name)
         if self.is_validated:
-            ranked.sort(key=lambda name: (name in forecasts.partial, self.resampled[name, "validation"]["brier"][0]))
+            brier = {
+                n: self.resampled[n, "validation"]["brier"][0] * ensembles.search_factor(n, outputs) for n in ranked
+            }
+            ranked.sort(key=lambda name: (name in forecasts.partial, brier[name]))
         blend = dict(zip(forecasts.blended, forecasts.weights[-1:].ravel().tolist(), strict=True))
         test_skill = {name: self.resampled[name, "test"]["bss"] for name in ranked}
         return Evaluation(

@@ -116,9 +116,15 @@ class Evaluator:
     def _ranked(self, scores: pd.DataFrame) -> list[str]:
         """By skill, or by the size of the chosen error, in which each variable counts alike."""
         forecasts, chosen = self.forecasts, self.experiment.report.rank_by or "skill"
-        badness = {name: -self.records[name, ENSEMBLE, "validation"].skill()[0] for name in forecasts.names}
+        badness = {
+            name: (1 - self.records[name, ENSEMBLE, "validation"].skill()[0])
+            * ensembles.search_factor(name, forecasts.outputs)
+            for name in forecasts.names
+        }
         if chosen != "skill" and forecasts.weather:
-            rows = scores.query("member == 'ensemble' and split == 'validation'")
+            rows = ensembles.allowing_for_search(scores, forecasts.outputs).query(
+                "member == 'ensemble' and split == 'validation'"
+            )
             errors = (
                 rows[rows.metric.isin([chosen, f"{chosen}_bias"])]
                 .pivot(index="model", columns="variable", values="value")

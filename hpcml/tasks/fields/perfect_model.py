@@ -58,9 +58,9 @@ def settings_for(stored: StoredRun, experiment: Experiment, scenario: str) -> di
     target = renamed(stated, STATEMENTS, targets) | {"variables": list(targets.values()), "lead": manifest.lead}
     target["region"] = {axis: np.clip(inner[axis], region[axis][0], region[axis][1]).tolist() for axis in region}
     target["ordered"] = manifest.ordered and len(targets) > 1
-    models = {}
+    models, unused = {}, ["start"] if target["ordered"] else ["start", "head"]
     for model in experiment.trained_models:
-        chosen = {key: value for key, value in model.settings.items() if key != "head" or target["ordered"]}
+        chosen = {key: value for key, value in model.written.items() if key not in unused}
         if variables := [inputs[name] for name in model.variables if name in inputs]:
             models[model.name] = {"base": model.base, "variables": variables, **chosen}
     same = {"files": section.files, "select": section.select}

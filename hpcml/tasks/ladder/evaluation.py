@@ -30,7 +30,7 @@ class Evaluator:
     def __init__(
         self, experiment: Experiment, models: Mapping[str, Model], shards: RungShards, outputs: Outputs
     ) -> None:
-        self.experiment, self.shards, self.manifest = experiment, shards, shards.manifest
+        self.experiment, self.shards, self.manifest, self.outputs = experiment, shards, shards.manifest, outputs
         seed = {"seed": experiment.train.seed}
         seeded = {name: replace(model, settings=model.settings | seed) for name, model in models.items()}
         self.teams: dict[str, Team] = {
@@ -73,7 +73,8 @@ class Evaluator:
             for split in skill
             for name, values in skill[split].items()
         ]
-        ranked = sorted(skill["validation"], key=lambda name: -skill["validation"][name][0]) or list(skill["test"])
+        errors = {n: (1 - s[0]) * ensembles.search_factor(n, self.outputs) for n, s in skill["validation"].items()}
+        ranked = sorted(errors, key=errors.__getitem__) or list(skill["test"])
         return Evaluation(
             pd.DataFrame(self.rows, columns=ensembles.SCORE_COLUMNS),
             {name: self._predictions(name, verification) for name in ranked},

@@ -29,6 +29,12 @@ def adam_class() -> type[torch.optim.Adam]:
     return _Adam if _is_on() else torch.optim.Adam
 
 
+def loss_scaling(optimiser: torch.optim.Optimizer) -> tuple[Tensor, Tensor] | None:
+    """Return the gradients' scale, and 1 if any has overflowed, as a `GradScaler` gives them to a fused Adam."""
+    found = getattr(optimiser, "found_inf", None)
+    return None if found is None else (optimiser.grad_scale, found.clamp(max=1).reshape(()))  # type: ignore[attr-defined]
+
+
 def layers_for(device: torch.device, precision: str) -> ModuleType | None:
     """Return the module of faster layers, or None if they are turned off or cannot work on this torch and processor."""
     is_suited = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
