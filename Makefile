@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu lint bench
+.PHONY: demo test test-gpu gpu lint bench
 
 demo: .venv/installed
 	$(BIN)/hpcml demo
@@ -13,6 +13,11 @@ test: .venv/installed
 
 test-gpu: .venv/installed
 	$(BIN)/python -m pytest --gpu
+
+# With little time on a card: make gpu PIECES=1, again and again
+gpu: .venv/installed
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[bench]'
+	$(BIN)/python -m benchmarks.gpu $(PIECES)
 
 lint: .venv/installed
 	$(BIN)/pip install --quiet $(TORCH) --editable '.[lint]'

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from hpcml.plots.panels import BLUE, ORANGE
 from hpcml.workers.placement import count_gpus
 
-PARTS = ("training", "ranks", "scoring", "preprocessing", "size", "indices")
+PARTS = ("training", "long_runs", "ranks", "scoring", "preprocessing", "size", "indices")
 DOCS = Path(__file__).parents[1] / "docs"
 
 

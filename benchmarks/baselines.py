@@ -6,6 +6,7 @@ hpcml's mixed precision.
 
 import itertools
 import sys
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -16,6 +17,7 @@ from hpcml import Experiment
 from hpcml.data.shards.reader import Shards
 from hpcml.tasks.ladder.data.shards import StepShards
 from hpcml.training import devices
+from hpcml.training.graphs import Replayed
 from hpcml.training.objective import objective_for
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -36,8 +38,19 @@ class Days(Dataset):
 
 def solver(objective, part, steps, **options):
     settings, kind = objective.settings, torch.optim.AdamW if objective.decouples_decay else torch.optim.Adam
-    optimiser = kind(part.parameters(), settings["lr"], weight_decay=settings["weight_decay"], **options)
+    rate = torch.tensor(settings["lr"], device=DEVICE) if options.get("capturable") else settings["lr"]
+    optimiser = kind(part.parameters(), rate, weight_decay=settings["weight_decay"], **options)
     return optimiser, torch.optim.lr_scheduler.PolynomialLR(optimiser, steps, settings["power"])
+
+
+def take_step(updates, scaler, x, y):
+    for loss, optimiser, _ in updates:
+        optimiser.zero_grad()
+        with torch.autocast(DEVICE.type, devices.DTYPES[PRECISION], enabled=PRECISION != "fp32", cache_enabled=False):
+            value = loss(x, y).sum() / y.numel()
+        scaler.scale(value).backward()
+        scaler.step(optimiser)
+    scaler.update()
 
 
 def fit(objective, batches, **options):
@@ -45,16 +58,12 @@ def fit(objective, batches, **options):
     for stage in objective.phases():
         steps = round(stage.share * objective.settings["steps"])
         updates = [(loss, *solver(objective, part, steps, **options)) for loss, part in stage.updates]
+        step = partial(take_step, updates, scaler)
+        step = Replayed(step) if options.get("capturable") else step
         for x, y in itertools.islice(batches, steps):
-            x, y = x.to(DEVICE), y.to(DEVICE)
-            for loss, optimiser, schedule in updates:
-                optimiser.zero_grad()
-                with torch.autocast(DEVICE.type, devices.DTYPES[PRECISION], enabled=PRECISION != "fp32"):
-                    value = loss(x, y).sum() / y.numel()
-                scaler.scale(value).backward()
-                scaler.step(optimiser)
+            step(x.to(DEVICE), y.to(DEVICE))
+            for *_, schedule in updates:
                 schedule.step()
-            scaler.update()
 
 
 def plain(objectives, path):
@@ -92,6 +101,8 @@ def lightning(objectives, path):
 
 def tuned(objectives, path, compiled=False):
     torch.backends.cudnn.benchmark = True
+    if uses_graphs := DEVICE.type == "cuda" and not compiled:
+        torch.cuda.set_stream(torch.cuda.Stream())  # a graph cannot be captured on the default one
     with h5py.File(path) as file:
         x, y = (torch.from_numpy(file[name][:]).to(DEVICE) for name in "xy")
     x = x.permute(0, 2, 3, 1).contiguous()
@@ -107,7 +118,7 @@ def tuned(objectives, path, compiled=False):
             getattr(network, "body", getattr(network, "learning", network)).compile(
                 mode="reduce-overhead" if DEVICE.type == "cuda" else None
             )
-        fit(objective, batches(objective.settings["batch"]), fused=True)
+        fit(objective, batches(objective.settings["batch"]), fused=True, capturable=uses_graphs)
         yield network
 
 

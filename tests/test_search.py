@@ -94,20 +94,24 @@ def test_ranks_search_a_network_and_pass_over_a_candidate_that_diverges(small, t
     assert (last["settings"], last["errors"], last["cause"][:8]) == ({"lr": 1e30}, [None], "diverged")
 
 
-def test_the_allowance_undoes_the_luck_of_equal_candidates_and_spares_a_clear_winner():
+def test_the_allowance_undoes_the_winners_luck_and_spares_a_clear_winner():
     def race(table):
         errors, field = {n: {} for n in range(len(table))}, range(len(table))
         for number, folds in enumerate(search.ROUNDS):
             for n in field:
                 errors[n] |= {fold: table[n, fold] for fold in folds}
             field = search.best_first(errors)[: search.places(len(table), number + 1)]
-        return table[field[0]].mean(), search.allowance(errors, field[0])
+        return field[0], search.allowance(errors, field[0])
 
-    tables = np.random.default_rng(0).normal(1, 0.02, (500, 16, 5))
-    lucky, allowances = np.transpose([race(table) for table in tables])
-    assert lucky.mean() < 0.99 and (lucky * (1 + allowances)).mean() == pytest.approx(1, abs=0.006)
+    random = np.random.default_rng(0)
+    for spread, least, most in ((0.02, 0.7, 1.3), (0, 0.4, 1)):  # of the true errors, beside a noise of 0.02
+        truths = random.normal(1, spread, (1000, 16))
+        tables = random.normal(truths[..., None], 0.02, (1000, 16, 5))
+        winners, allowances = zip(*map(race, tables), strict=True)
+        luck = (truths - tables.mean(2))[range(1000), winners].mean()
+        assert least * luck < np.mean(allowances) < most * luck
     tables[0, 7] -= 0.2
-    assert race(tables[0]) == (tables[0, 7].mean(), 0)
+    assert race(tables[0]) == (7, 0)
 
 
 def test_a_range_is_covered_evenly_by_valid_values():

@@ -142,7 +142,8 @@ def test_a_dry_run_shows_the_scripts_that_are_queued(small, tmp_path, capsys, na
 
     shown = general(capsys.readouterr().out)
     assert all(general(job.paths.submission_file.read_text()) in shown for job in run.jobs)
-    assert scheduler.ask("squeue", "--noheader", "--array", "--sort=j", "--format=%j %b").splitlines() == [
+    listed = scheduler.ask("squeue", "--noheader", "--array", "--sort=j", "--format=%j %b")
+    assert listed.replace("gres/", "gres:").splitlines() == [  # later versions of Slurm write a slash
         "hpcml-evaluate N/A",
         *["hpcml-networks gres:gpu:v100:1"] * 2,
         "hpcml-preprocess N/A",

@@ -9,8 +9,10 @@ from hpcml.models.parts import CLASSES, classifier, max_pool
 class WithinChannelNorm(nn.Module):
     """Caffe's local response normalisation over 3x3 cells of one channel."""
 
+    ALPHA = 5e-5
+
     def forward(self, x: Tensor) -> Tensor:
-        return x / (1 + 5e-5 * functional.avg_pool2d(x * x, 3, stride=1, padding=1)) ** 0.75
+        return x / (1 + self.ALPHA * functional.avg_pool2d(x * x, 3, stride=1, padding=1)) ** 0.75
 
 
 def logreg(channels: int) -> nn.Module:

@@ -35,12 +35,12 @@ def whitening(grams: Tensor) -> Tensor:
     """
     a, b, c = _POLYNOMIAL
     traces = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
-    grams, product = grams / traces, None
-    for left in reversed(range(_ITERATIONS)):
+    grams, product = grams / traces, grams
+    for done in range(_ITERATIONS):
         factor = torch.baddbmm(grams, grams, grams, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
-        product = factor if product is None else factor @ product
-        grams = factor @ grams @ factor if left else grams
+        product = factor @ product if done else factor
+        grams = factor @ grams @ factor if done < _ITERATIONS - 1 else grams
     return product * traces.rsqrt()
 
 
@@ -62,8 +62,10 @@ class Muon(fast.adam_class()):  # type: ignore[misc]
         by_size = defaultdict(list)  # strips of a like size are whitened together
         for weight, direction in zip(matrices, self._directions, strict=True):
             gain, count = max(1, len(weight) / weight[0].numel()) ** 0.5, -(-len(_as_matrix(weight)) // _MOST_ROWS)
-            for pair in zip(*(_as_matrix(each).chunk(count) for each in (weight, direction)), strict=True):
-                by_size[_MOST_ROWS // 2 if 2 * len(pair[0]) <= _MOST_ROWS else _MOST_ROWS].append(_Strip(*pair, gain))
+            for strip, of_strip in zip(*(_as_matrix(each).chunk(count) for each in (weight, direction)), strict=True):
+                by_size[_MOST_ROWS // 2 if 2 * len(strip) <= _MOST_ROWS else _MOST_ROWS].append(
+                    _Strip(strip, of_strip, gain)
+                )
         self._batches = [(strips, matrices[0].new_zeros(len(strips), size, size)) for size, strips in by_size.items()]
 
     @torch.no_grad()

@@ -100,7 +100,7 @@ def take_layers(network: nn.Module, start: Start, variables: list[str]) -> tuple
     weights, recipe = load_weights(start.files, start.shards.manifest), start.files.read_recipe()
     layers, taken = list(_layers(network)), 0
     for prefix, layer in layers[recipe["variables"] != variables :]:  # the first layer knows only its own predictors
-        own = dict(layer.named_parameters(prefix, recurse=False))
+        own = dict[str, torch.Tensor](layer.named_parameters(prefix, recurse=False))
         own |= dict(layer.named_buffers(prefix, recurse=False)) if hasattr(layer, "running_mean") else {}
         if all(name in weights and weights[name].shape == values.shape for name, values in own.items()):
             taken += 1
