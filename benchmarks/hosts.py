@@ -7,7 +7,7 @@ from contextlib import ExitStack
 ADDRESSES = {"one": "10.213.7.1", "two": "10.213.7.2"}
 # Stands in for ssh. As on Debian, a host's own name has a loopback address.
 ENTER = """#!/bin/sh
-case $1 in {one}) name=one ;; *) name=two ;; esac
+case $1 in one | {one}) name=one ;; *) name=two ;; esac
 shift
 exec ip netns exec {prefix}$name unshare --uts --mount \\
     sh -c "hostname $name && mount --bind {folder}/hosts-$name /etc/hosts && $*"
@@ -47,9 +47,8 @@ class Hosts(ExitStack):
 
     def mpirun(self, each=1):
         """The start of a command that runs ranks on both. What follows it passes through a shell."""
-        first, second = ADDRESSES.values()
-        options = f"--mca plm_rsh_agent {self.enter} --bind-to none -H {first}:{each},{second}:{each}"
-        return [self.enter, first, f"mpirun {options}"]
+        options = f"--mca plm_rsh_agent {self.enter} --bind-to none -H one:{each},two:{each}"
+        return [self.enter, "one", f"mpirun {options}"]
 
     def _remove(self, name):
         subprocess.run(["kill", "-KILL", *self.processes(name)], capture_output=True)

@@ -21,12 +21,15 @@ HOROVODRUN = [str(Path(sys.executable).with_name("horovodrun")), "-np", "2"]
 HOROVOD, MPI = pytest.mark.needs("horovod"), pytest.mark.needs("mpi")
 # ResNet has batch norm, and a batch of 9 gives the ranks unequal shares.
 FEW_STEPS = {
-    "train.models": ["resnet", "lenet", "tree"],
+    "train.models": ["resnet", "lenet", "cifar", "tree"],
     "train.members": 1,
     "models.resnet.steps": 3,
     "models.resnet.batch": 9,
     "models.resnet.lr": 1e-4,
+    "models.resnet.solver": "adam",
     "models.lenet.steps": 5,
+    "models.lenet.solver": "adam",
+    "models.cifar.steps": 3,
 }
 
 
@@ -48,8 +51,8 @@ def assert_agrees(out, alone, backend, ranks=2):
     assert_same_arrays(weights(out, "tree/0"), weights(alone.path, "tree/0"))
     run = hpcml.open_run(out)
     # In single precision a few of ResNet's ReLUs round to the other side, which Adam's first steps magnify.
-    # The test in double precision shows that there is no more to it.
-    for name, tolerance in (("lenet", 1e-6), ("resnet", 2e-4)):
+    # So does Muon, with which cifar trains. The test in double precision shows that there is no more to it.
+    for name, tolerance in (("lenet", 1e-6), ("resnet", 2e-4), ("cifar", 2e-4)):
         (attempt,) = provenance(out, f"{name}/0")["attempts"]
         assert (attempt["backend"], attempt["ranks"]) == (backend, ranks)
         found, expected = (

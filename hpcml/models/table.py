@@ -226,7 +226,7 @@ def _with_muon(row: Row, usual_steps: int, lr: float, weight_decay: float) -> Ro
 # The steps for a thousand samples, the learning rate and the weight decay. `benchmarks.skill` compares them with Adam.
 _MUON = {
     "events": {
-        "logreg": (150, 6e-4, 1.0),
+        "logreg": (170, 1e-3, 1.0),
         "simple": (150, 2e-3, 1.0),
         "lenet": (150, 2e-3, 1.0),
         "cifar": (150, 2e-3, 1.0),
@@ -240,7 +240,7 @@ _MUON = {
         "allconv": (400, 2e-3, 1.0),
         "unet": (500, 2e-3, 1.0),
         "vnet": (400, 2e-3, 1.0),
-        "deepesd": (600, 2e-3, 1.0),
+        "deepesd": (650, 2e-3, 1.0),
         "unet-large": (200, 1e-3, 1.0),
         "cgan": (500, 2e-3, 0.3),
     },
