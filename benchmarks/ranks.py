@@ -102,6 +102,7 @@ def prepare(task, folder, scale, wanted):
 def time_steps(contestant, run, mpirun):
     """Seconds a step, for each network of the run."""
     if contestant in ("horovod", "ddp"):
+        (run / "store").unlink(missing_ok=True)
         launch([*mpirun, sys.executable, "-m", "benchmarks.ranks", "--stock", contestant, run])
         return json.loads((run / "stock.json").read_text())
     models = hpcml.Experiment.load(run.parent / "settings.toml").trained_models
@@ -146,7 +147,7 @@ def train_stock(contestant, run):
 
         hvd.init()
     else:
-        torch.distributed.init_process_group("gloo", (run / f"store-{os.getppid()}").as_uri(), rank=rank, world_size=2)
+        torch.distributed.init_process_group("gloo", (run / "store").as_uri(), rank=rank, world_size=2)
     experiment, seconds = hpcml.Experiment.load(run.parent / "settings.toml"), {}
     for model in experiment.trained_models:
         shards, settings = Shards(run / "shards" / model.row.resolution), model.settings

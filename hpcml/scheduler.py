@@ -158,6 +158,8 @@ def memory_of(partition: str | None, cores: int, gpus: int) -> tuple[float, int]
         return math.inf, 0  # a job may then use all that the node has
     nodes = ask("sinfo", "--noheader", "--exact", f"--partition={own['PartitionName']}", "--format=%m")
     most = max(map(int, re.findall(r"\d+", nodes)), default=0)
+    limits = (settings.get("MaxMemPerNode", "") for settings in (own, configuration()))
+    most = min(most, next((int(limit) for limit in limits if limit.isdecimal()), most))
     for settings in (own, configuration()):
         a_gpu = re.search(r"DefMemPerGPU=(\d+)", settings.get("JobDefaults", ""))
         of_cores, of_node = settings.get("DefMemPerCPU"), settings.get("DefMemPerNode")

@@ -50,6 +50,13 @@ def test_other_settings_share_nothing_and_harm_no_other_run(small, first, tmp_pa
     assert files_below(first.resolve()) == before
 
 
+def test_a_new_run_under_an_old_name_leaves_the_renamed_runs_shards_alone(small, first, tmp_path):
+    old, before = first.resolve(), files_below(first.resolve())
+    first.parent.rename(tmp_path / "renamed")
+    assert shards(small, first.parent, {"split.test": ["2003-07", "2003-07"]}).resolve() != old
+    assert files_below(old) == before
+
+
 def test_a_damaged_part_is_not_shared(small, finished, first, tmp_path):
     damage(first / "source/part-00001.h5", "zeroed")
     second = shards(small, tmp_path / "second")

@@ -138,27 +138,6 @@ def test_a_prediction_with_folded_batch_norms_is_the_plain_one():
     torch.testing.assert_close(folded(x), plain.eval()(x), rtol=1e-4, atol=1e-4)
 
 
-@given(st.integers(1, 300), st.integers(2, 5), st.integers(1, 9), st.floats(-30, 30), st.booleans())
-def test_batch_norm_with_its_relu_equals_torchs(channels, batch, side, level, is_channels_last):
-    devices.open_device(None, 1)
-    torch.set_flush_denormal(False)
-    torch.manual_seed(channels)
-    stock = nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU())
-    for parameter in stock.parameters():
-        nn.init.normal_(parameter)
-    layers.substitute(ours := copy.deepcopy(stock))
-    x, gradient = torch.randn(2, batch + 4, channels, side, 3)
-    x = (x + level).to(memory_format=torch.channels_last if is_channels_last else torch.contiguous_format)
-    gradient *= copy.deepcopy(stock)[0](x).abs() > 1e-3  # a ReLU near zero may flip
-    found = []
-    for network, inputs in ((ours, x.clone()), (stock.double(), x.double())):
-        (y := network(inputs.requires_grad_())).backward(gradient.to(y))
-        found.append([y, inputs.grad, *(p.grad for p in network.parameters()), *network.buffers()])
-        found[-1].append(network.eval()(inputs))
-    assert "Normalise" in found[0][0].grad_fn.name()
-    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4, check_dtype=False)
-
-
 def test_the_norm_within_a_channel_has_the_plain_ones_values_and_gradient():
     layers.substitute(ours := WithinChannelNorm())
     x = (300 * torch.randn(2, 3, 5, 4, dtype=torch.float64)).requires_grad_()

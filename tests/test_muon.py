@@ -85,7 +85,7 @@ def test_the_length_follows_the_data_and_the_other_solvers_keep_adam(small):
     def lenet(**train):
         return Experiment.load(small, {"models": {}, "train": {"models": ["lenet"], **train}}).trained_models[0]
 
-    assert [lenet().steps(samples) for samples in (20, 250, 1000, 4000, 10**6)] == [60, 75, 150, 300, 375]
+    assert [lenet().steps(samples) for samples in (20, 250, 1000, 4000, 10**6)] == [60, 75, 150, 300, 300]
     assert lenet(steps=7).steps(4000) == 7
     found = [
         [lenet(solver=s).settings[key] for key in ("optimiser", "steps", "lr", "weight_decay")]

@@ -1,6 +1,7 @@
 """Searching for settings, and beginning from another run's weights."""
 
 import json
+import math
 import shutil
 import subprocess
 
@@ -16,6 +17,9 @@ from hpcml import Experiment, InputError
 from hpcml.errors import MemberWarning
 from hpcml.experiment import spaces
 from hpcml.pipeline.members import search
+from hpcml.pipeline.members.trial import retry_failed_searches
+from hpcml.pipeline.planning import stored_plan
+from hpcml.store.folder import RunFolder
 
 PENALTIES = [1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0]
 SEARCH = {"train.models": ["nls-eof"], "models.nls-eof.penalty": PENALTIES}
@@ -92,6 +96,11 @@ def test_ranks_search_a_network_and_pass_over_a_candidate_that_diverges(small, t
     )
     *_, last = found(tmp_path, "lenet")["trials"]
     assert (last["settings"], last["errors"], last["cause"][:8]) == ({"lr": 1e30}, [None], "diverged")
+    # A job that begins late must not reopen a round on which the others have built.
+    shutil.rmtree(tmp_path / "members")
+    before = times_below(tmp_path / "search")
+    retry_failed_searches(stored_plan(Experiment.load(small, settings), RunFolder(tmp_path)), ["lenet"], math.inf)
+    assert times_below(tmp_path / "search") == before
 
 
 def test_the_allowance_undoes_the_winners_luck_and_spares_a_clear_winner():
@@ -159,6 +168,12 @@ def test_each_member_begins_from_the_one_that_held_out_its_fold(small, finished,
         assert provenance(tmp_path, member)["start"]["member"] == f"run/{member}"
         for name, values in weights(finished.path, member).items():
             np.testing.assert_allclose(weights(tmp_path, member)[name], values, atol=1e-8)
+    moved, before = shutil.copytree(finished.path, tmp_path / "moved"), times_below(tmp_path / "members")
+    started(small, hpcml.open_run(moved), tmp_path)
+    assert times_below(tmp_path / "members") == before
+    shutil.rmtree(moved / "members/lenet/0")
+    with pytest.raises(InputError, match="start contents"):
+        started(small, hpcml.open_run(moved), tmp_path)
 
 
 def test_other_predictors_keep_a_first_layer_of_their_own(small, finished, tmp_path):
@@ -180,6 +195,10 @@ def test_a_start_that_has_seen_the_test_days_is_refused_also_at_second_hand(smal
     with pytest.raises(InputError, match="seen 123 days"):
         started(small, middle, tmp_path / "c", **earlier)
     with pytest.raises(InputError, match="seen 123 days"):  # a new test period needs no training
+        started(small, finished, middle.path, **earlier | {"split.train": ["2003-05", "2003-07"]})
+    for name in ("provenance.json", "checksums.json"):  # as if it had been interrupted
+        (middle.path / "members/lenet/0" / name).rename(middle.path / "members/lenet/0/checkpoint.pt")
+    with pytest.raises(InputError, match="seen 123 days"):
         started(small, finished, middle.path, **earlier | {"split.train": ["2003-05", "2003-07"]})
 
 

@@ -71,6 +71,7 @@ def test_its_shards_and_members_are_taken_as_they_are_and_give_the_same_scores(r
     assert (run.path / "scores.csv").stat().st_mtime_ns > scored  # by today's method
     np.testing.assert_allclose(found[saved.index], saved, **CLOSE)
     assert [path.stat().st_mtime_ns for path in products] == written
+    assert {member.state for member in run.status().members.values()} == {"done"}
 
 
 def test_it_keeps_the_defaults_that_it_was_made_with(run, task):

@@ -5,6 +5,7 @@ import sys
 import torch
 from torch import nn
 
+import hpcml.training.replicas
 from hpcml.models.resnet import resnet
 from hpcml.training import devices
 from hpcml.training.loop import Phase, Trainer, Update
@@ -22,6 +23,7 @@ def start(dtype=torch.float64):
 
 
 if __name__ == "__main__":
+    hpcml.training.replicas._BYTES_WORTH_A_CYCLE = 0  # so that every message goes through the backend
     replicas = connect()
     replicas.start_backend(sys.argv[1])
     network, x, y = start()

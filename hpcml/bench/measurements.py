@@ -20,6 +20,7 @@ _WORTH_A_CHANGE = 1.1  # smaller gains over the default are noise
 _FREE_SETTINGS = (
     "steps",
     "start",
+    "start contents",
     "lr",
     "power",
     "betas",

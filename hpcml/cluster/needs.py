@@ -13,9 +13,9 @@ from hpcml.training import cards
 from hpcml.workers.placement import CACHE_SHARE, MEGABYTES_A_WORKER
 from hpcml.workers.progress import size
 
-_MEGABYTES_TO_PREPROCESS = 1000  # in each process
+_MEGABYTES_TO_PREPROCESS = 1000  # in each process, beside a day's hours in double precision
 _MEGABYTES_TO_SCORE = 4000
-_MEGABYTES_FOR_CUDA = 5000  # of main memory: its libraries, and five members' batches on their way
+_MEGABYTES_FOR_CUDA = 5000  # of main memory: its libraries
 _MEGABYTES_TO_PREDICT = 500  # the chunks of a member's predictions
 _MOST_MEGABYTES_RESIDENT = 500  # a worker's; larger samples are streamed, which costs no time
 _COPIES_IN_A_SHALLOW_FIT = 6  # of the training samples, partly in double precision
@@ -24,12 +24,15 @@ _MOST_MEGABYTES_IN_CHUNKS = 2000  # for shallow methods that read their samples 
 
 def megabytes(request: Request, plan: Plan) -> int:
     """Return the main memory for each node of a job, rounded up to a whole gigabyte."""
-    if request.is_after_training:
-        needed: float = _MEGABYTES_TO_SCORE
+    a_sample = _schema(plan).sample_bytes / 2**20
+    if request.is_after_training:  # a day of every member and draw is the least that is held at once
+        copies = max((plan.experiment.train.members + 1) * (1 + _draws(model)) for model in plan.models.values())
+        needed = _MEGABYTES_TO_SCORE + 4 * copies * a_sample
     elif request.members is None:
-        needed = _MEGABYTES_TO_PREPROCESS * (request.tasks if request.tasks > 1 else MOST_PROCESSES)
+        needed = (_MEGABYTES_TO_PREPROCESS + 50 * a_sample) * (request.tasks if request.tasks > 1 else MOST_PROCESSES)
     elif request.gpus:
-        needed = _MEGABYTES_FOR_CUDA * request.gpus
+        batch = max(model.settings.get("batch", 0) for model in plan.models.values())
+        needed = (_MEGABYTES_FOR_CUDA + 8 * batch * a_sample) * request.gpus
     else:
         models = [plan.models[name.partition("/")[0]] for name in request.members]
         workers = request.tasks if request.ranks > 1 else min(request.cores, len(models))

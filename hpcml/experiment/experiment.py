@@ -113,6 +113,9 @@ class Experiment(Section):
         """The parts of a member that are trained separately. Most tasks have one part, without a name."""
         return [""]
 
+    def test_period(self, part: str) -> periods.Period:
+        return self.split.test
+
     @property
     def inputs(self) -> dict[str, list[str]]:
         """The patterns of the files that make the shards."""

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from hpcml.errors import unknown
 from hpcml.experiment import variants
 from hpcml.experiment.experiment import Experiment
+from hpcml.experiment.periods import Period
 from hpcml.experiment.sections import Names, Section, Split
 from hpcml.experiment.targets import LadderTarget
 
@@ -66,6 +67,9 @@ class LadderExperiment(Experiment):
     def parts(self) -> list[str]:
         """One part for each step and climate. The finest steps come first, since they take longest."""
         return [part_name(name, *step) for step in list(pairwise(self.spacings))[::-1] for name in self.files]
+
+    def test_period(self, part: str) -> Period:
+        return self.splits[part.rpartition("_")[0]].test
 
     @property
     def inputs(self) -> dict[str, list[str]]:

@@ -18,7 +18,7 @@ from hpcml.models.table import Row
 RESERVED_NAMES = ("blend", "climatology", "climate-model", "climate-model-qdm")
 
 _USUAL_SAMPLES = 1000
-_RANGE_OF_STEPS = (0.4, 2.5)  # times the usual ones
+_RANGE_OF_STEPS = (0.4, 2.0)  # times the usual ones
 
 
 @dataclass(frozen=True)

@@ -245,7 +245,7 @@ _MUON = {
         "cgan": (500, 2e-3, 0.3),
     },
     "storms": {"twopart": (250, 3e-3, 3.0), "autoencoder": (250, 3e-3, 3.0)},
-    "ladder": {"cnn": (220, 2e-3, 0.0), "gan": (330, 2e-3, 0.0)},
+    "ladder": {"cnn": (220, 1e-3, 0.0), "gan": (420, 1e-3, 0.0)},
 }
 MODELS = {
     task: {name: _with_muon(row, *_MUON[task][name]) if name in _MUON[task] else row for name, row in rows.items()}

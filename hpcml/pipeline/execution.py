@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from hpcml import faults, scheduler, stopping
 from hpcml.errors import InputError
@@ -12,7 +11,7 @@ from hpcml.pipeline.apply.scenarios import ScenarioWork, scenarios_of
 from hpcml.pipeline.evaluate import Evaluate
 from hpcml.pipeline.launch import group, pool
 from hpcml.pipeline.members.member import Member, members_of
-from hpcml.pipeline.members.trial import rounds_of
+from hpcml.pipeline.members.trial import retry_failed_searches, rounds_of
 from hpcml.pipeline.plan import Plan, Queued
 from hpcml.pipeline.planning import make_plan
 from hpcml.pipeline.stages import Stage, stages_of
@@ -144,7 +143,8 @@ def _is_superseded(experiment: Experiment, folder: RunFolder, submitted: float) 
 
 def _adopt_settings(plan: Plan, members: list[Member], to_retry: list[Member], submitted: float) -> None:
     """Store the plan's settings in the run folder, and set aside the results that no longer match them."""
-    for member in [*to_retry, *chain.from_iterable(rounds_of(plan, {member.model.name for member in to_retry}))]:
+    retry_failed_searches(plan, {member.model.name for member in to_retry}, submitted)
+    for member in to_retry:
         member.forget_failure(before=submitted)
     if _is_superseded(plan.experiment, plan.folder, submitted):
         return

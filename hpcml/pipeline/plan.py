@@ -1,7 +1,7 @@
 """A plan: one command's snapshot of the settings and of what its input files contain."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from hpcml.store.fingerprints import Recipe, fingerprint
 from hpcml.store.folder import RunFolder
 from hpcml.store.inputs import InputFiles
 from hpcml.tasks import TASKS, Task
+from hpcml.tasks.common.members import members_to_start_from
 from hpcml.tasks.common.results import StoredRun, read_results
 from hpcml.tasks.common.sources import Extent
 
@@ -57,7 +58,7 @@ class Plan:
 
     @cached_property
     def models(self) -> dict[str, Model]:
-        return {model.name: model.with_code(self.code) for model in self.experiment.trained_models}
+        return {model.name: _with_start(model.with_code(self.code)) for model in self.experiment.trained_models}
 
     @property
     def manifest(self) -> Manifest:
@@ -85,6 +86,13 @@ class Plan:
         if self.data_fingerprint not in files.manifest.fingerprints:
             raise InputError(f"another submission has replaced the shards in {self.folder.path}.")
         return Shards(files.folder)
+
+
+def _with_start(model: Model) -> Model:
+    """Identify a start by the weights of its first member. One that is gone makes no member stale."""
+    if "start" not in model.settings or not (members := members_to_start_from(model)):
+        return model
+    return replace(model, settings=model.settings | {"start contents": members[0].checksum(members[0].weights)})
 
 
 def stored_manifest(folder: RunFolder) -> Manifest:

@@ -4,11 +4,12 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from hpcml.data import days
+import numpy as np
+
 from hpcml.data.shards.files import ShardFiles
 from hpcml.data.shards.schema import Schema
 from hpcml.errors import InputError
-from hpcml.experiment import Experiment, own_code
+from hpcml.experiment import Experiment, own_code, periods
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline import finding
 from hpcml.pipeline.apply import scenarios
@@ -67,7 +68,7 @@ def _stored_extent(plan: Plan) -> Extent:
 
 def stored_plan(experiment: Experiment, folder: RunFolder) -> Plan:
     """Return a plan that only shows what is missing. It assumes that the input files have not changed."""
-    manifest = stored_manifest(folder)
+    experiment, manifest = with_kept_defaults(experiment, folder), stored_manifest(folder)
     recipe = manifest.recipe
     if not manifest or data_recipes.setting_changes(experiment, manifest):
         recipe = data_recipes.settings_of(experiment, manifest)
@@ -121,7 +122,7 @@ def _checked(
         sources = sources or task.open_sources(experiment, plan.paths)  # report a wrong setting before stale work
     _check_stale_work(plan, progress)
     _check_sizes(plan, sources)
-    _check_starts(plan, sources)
+    _check_starts(plan)
     for scenario in scenarios.scenarios_of(plan):
         if not queued and scenario.inputs.paths and not scenario.is_done():
             scenario.open(sources.describe() if sources else plan.manifest, experiment.predictors.months)
@@ -142,22 +143,24 @@ def _check_sizes(plan: Plan, sources: Sources | None) -> None:
         plan.task.check_sizes(models, stored.manifest, lambda: len(Schema(stored.manifest, stored.folder).points))
 
 
-def _check_starts(plan: Plan, sources: Sources | None) -> None:
+def _check_starts(plan: Plan) -> None:
     """Refuse a start that has seen the test period, also if that period has changed since the training."""
-    members = [member for member in members_of(plan) if "start" in member.model.settings]
-    if not members:
-        return
-    calendar = (sources.describe() if sources else plan.manifest).calendars[-1]
-    test = days.stamps(days.within(plan.experiment.split.test, calendar), calendar)
-    untrained = {(m.model.name, m.part): m for m in members if not m.files.has_work() or m.changes()}.values()
-    seen = [(member, starts.seen_by_start(member.files)) for member in members if not member.changes()]
-    for member in untrained:
-        if RunFolder.at(member.model.settings["start"]) == plan.folder:
-            raise InputError(f"{member.model.name}: a run cannot start from itself. Choose a new folder with --out.")
-        seen += [(member, start.seen) for start in starts.starts_of(member.model, plan.task, member.part)]
-    for member, dates in seen:
-        if problem := starts.leak(dates, test):
-            raise InputError(f"{member.model.name}: {problem}")
+    offered: dict[tuple[str, str], list[starts.Start]] = {}
+    for member in (member for member in members_of(plan) if "start" in member.model.settings):
+        model, part = member.model, member.part
+        if member.files.read_provenance() and not member.changes():
+            seen = starts.seen_by_start(member.files)
+        elif RunFolder.at(model.settings["start"]) == plan.folder:
+            raise InputError(f"{model.name}: a run cannot start from itself. Choose a new folder with --out.")
+        else:
+            if (model.name, part) not in offered:
+                offered[model.name, part] = starts.starts_of(model, plan.task, part)
+            seen = np.concatenate([start.seen for start in offered[model.name, part]])
+        test = [
+            seen[(first <= seen) & (seen <= last)] for first, last in periods.bounds(plan.experiment.test_period(part))
+        ]
+        if problem := starts.leak(seen, np.concatenate(test)):
+            raise InputError(f"{model.name}: {problem}")
 
 
 def _check_stale_work(plan: Plan, progress: Progress) -> None:

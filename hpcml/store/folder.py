@@ -1,8 +1,8 @@
 """Where everything lies in a run folder. docs/formats.md describes the files."""
 
 import os
+import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from hpcml.errors import InputError
 from hpcml.store import atomic, fresh, removing
 from hpcml.store.checksums import Checksums
 from hpcml.store.claims import Claim, Holder
-from hpcml.store.fingerprints import fingerprint
 from hpcml.store.members import MemberFolder
 from hpcml.store.versions import FORMAT_VERSION
 
@@ -162,7 +161,7 @@ class RunFolder:
         if wanted != stamp:
             atomic.write_json(self.stamp, wanted)
         if (scratch := scratch_folder()) and not fresh.exists(self.shards("")):
-            self._link_shards(scratch / f"{self.path.name}-{fingerprint({'run': str(self.path)})[:8]}")
+            self._link_shards(scratch / f"{self.path.name}-{uuid.uuid4().hex[:8]}")  # a renamed run keeps its own
         for link in (self.path / name for name in _OWN_NAMES):
             if link.is_symlink() and link.is_dir():
                 removing.mark_link(self.path, link)
@@ -172,8 +171,10 @@ class RunFolder:
             target.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{SCRATCH}: cannot make {target}: {error.strerror}.") from None
-        with suppress(FileExistsError):  # another job of the run was quicker
+        try:
             self.shards("").symlink_to(target)
+        except FileExistsError:  # another job of the run was quicker
+            removing.remove_if_empty(target)
 
     def defaults(self) -> dict[str, Any]:
         found = atomic.read_json(self.stamp).get("defaults")

@@ -97,6 +97,8 @@ def wait_for(device: torch.device) -> None:
 def prepare(network: nn.Module, device: torch.device, precision: str, replicas: Replicas) -> nn.Module:
     """Make the network fast on `device` and equal on all ranks. Its results and state dict stay the same."""
     _freeze_idle_biases(network)
+    if layers := fast.layers_for(device, precision):
+        layers.substitute(network)
     if replicas.size > 1:
         batch_norm.synchronise(network, replicas)
         # The same seed can round differently on another node's processor, so all ranks take the leader's weights.
@@ -106,8 +108,6 @@ def prepare(network: nn.Module, device: torch.device, precision: str, replicas: 
             network.parameters(), weights.split([p.numel() for p in network.parameters()]), strict=True
         ):
             parameter.data.copy_(values.view_as(parameter))
-    if layers := fast.layers_for(device, precision):
-        layers.substitute(network)
     return place(network, device)
 
 

@@ -61,6 +61,7 @@ class Factors:
 
     def __init__(self, layer: nn.Linear, most_rows: int, replicas: Replicas, name: str) -> None:
         self.layer, self.name, self._is_ready = layer, name, False
+        self._multiply = fast.multiplier(layer.weight)
         # A rank with a smaller share of the batch leaves rows of zeros.
         self.table = layer.weight.new_zeros(replicas.size, most_rows, sum(layer.weight.shape))
         self.own_gradients, self.own_inputs = self.table[replicas.rank].split([*layer.weight.shape], dim=1)
@@ -77,4 +78,4 @@ class Factors:
 
     def deliver(self) -> None:
         gradients, inputs = self.table.flatten(0, 1).split([*self.layer.weight.shape], dim=1)
-        self.layer.weight.grad = fast.product(gradients.T, inputs)
+        self.layer.weight.grad = self._multiply(gradients.T, inputs)

@@ -32,6 +32,7 @@ Wait = Callable[[], object]  # returns once an exchange is complete
 _TORCH_TIMEOUT = timedelta(days=1)
 _SECONDS_FOR_A_SUM = 600  # after which a rank or a link counts as lost
 _SECONDS_TO_FAIL_TOGETHER = 10
+_BYTES_WORTH_A_CYCLE = 2**20
 
 # A launcher's marks, which would make a new process take itself for a rank of the launch that started its parent.
 RANK_VARIABLES = ("OMPI_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_SIZE")
@@ -230,7 +231,7 @@ class MpiGroup(_Group):
                 f"{launched} ranks were launched, but this one sees {self.size}. "
                 "Use the launcher of the MPI that mpi4py was built for."
             )
-        self._failures, self._pulses = self._world.Dup(), self._world.Dup()
+        self._failures, self._pulses, self._messages = (self._world.Dup() for _ in range(3))
         if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
             start_pulse(self._pulse, self.abort)
 
@@ -253,10 +254,8 @@ class MpiGroup(_Group):
         self.backend = backend
 
     def start_sum(self, tensor: "Tensor", name: str) -> Wait:
-        if os.environ.get("DIRECT"):
-            request = self._world.Iallreduce(self._in_place, tensor.numpy())
-            request.Test()
-            return lambda: self._wait(request.Test)
+        if self._goes_directly(tensor):
+            return self._begun(self._messages.Iallreduce(self._in_place, tensor.numpy()))
         if self.backend != "horovod":
             return super().start_sum(tensor, name)
         from horovod.torch import Sum, allreduce_async_
@@ -265,10 +264,8 @@ class MpiGroup(_Group):
         return lambda: self._result(handle)
 
     def start_gather(self, table: "Tensor", name: str) -> Wait:
-        if os.environ.get("DIRECT"):
-            request = self._world.Iallgather(self._in_place, table.numpy())
-            request.Test()
-            return lambda: self._wait(request.Test)
+        if self._goes_directly(table):
+            return self._begun(self._messages.Iallgather(self._in_place, table.numpy()))
         if self.backend != "horovod":
             return super().start_gather(table, name)
         from horovod.torch import allgather_async
@@ -294,6 +291,14 @@ class MpiGroup(_Group):
                 return False
             time.sleep(0.01)
         return True
+
+    def _goes_directly(self, tensor: "Tensor") -> bool:
+        """Horovod would hand it to MPI too, after a wait for its next cycle that is longer than the message takes."""
+        return self.backend == "horovod" and tensor.is_cpu and tensor.nbytes < _BYTES_WORTH_A_CYCLE
+
+    def _begun(self, request: Any) -> Wait:
+        request.Test()  # sends the first part; Horovod's polling drives the rest
+        return lambda: self._wait(request.Test)
 
     def _result(self, handle: int) -> "Tensor":
         from horovod.torch import poll, synchronize

@@ -182,6 +182,7 @@ def set_up(assignment: Assignment, seat: Seat) -> SupervisedTraining:
     chosen = objective.adapt(assignment.shards, rows)
     devices.prepare(objective.network, device, precision, seat.replicas)
     samples = _samples(assignment, device, seat)
+    seat.replicas.gather(None)  # loading may take one rank longer than a sum is allowed to wait
     training = SupervisedTraining(
         objective, samples, chosen, assignment.validation_rows, seat.replicas, precision, plan.experiment.train.exchange
     )

@@ -1,7 +1,6 @@
 """What a member is made from, and how that differs from what the work in its folder was made from."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from hpcml.experiment import Experiment, own_code
@@ -19,7 +18,7 @@ def settings_of(experiment: Experiment, model: Model, number: int) -> Recipe:
     train = experiment.train
     precision = {"precision": train.precision} if model.row.is_network else {}
     common = {"base": model.base, "variables": model.variables, "seed": train.seed, "member": number}
-    start = {"start": Path(model.settings["start"]).name} if "start" in model.settings else {}  # so that both may move
+    start = {"start": True} if "start" in model.settings else {}  # its path may change
     return as_stored(common | {"validation": train.validation} | precision | model.written | start)
 
 

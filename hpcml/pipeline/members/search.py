@@ -81,6 +81,10 @@ class Search:
                 found.setdefault(candidate, {})[fold] = fmean(record.get("error", math.inf) for record in records)
         return found
 
+    def has_failed(self) -> bool:
+        errors = self.errors()
+        return errors is not None and math.inf in errors[best_first(errors)[0]].values()
+
     def stored_outcome(self) -> dict[str, Any]:
         """That of a member which has begun. All members must have the same settings, whatever became of the trials."""
         manifest = self.plan.manifest

@@ -18,7 +18,7 @@ from hpcml.models.table import SOURCE_GRID
 from hpcml.store.folder import RunFolder
 from hpcml.store.members import MemberFolder
 from hpcml.tasks import Task
-from hpcml.tasks.common.members import load_weights
+from hpcml.tasks.common.members import load_weights, members_to_start_from
 
 if TYPE_CHECKING:
     from torch import nn
@@ -44,21 +44,14 @@ def starts_of(model: Model, task: Task, part: str) -> list[Start]:
     run = RunFolder.at(model.settings["start"])
     if not run.is_run():
         raise InputError(f"{model.name}: its start, {run.path}, is not a run folder.")
-    alike = [files for files in run.stored_members() if _is_like(files, model, part)]
-    names = [files.path.relative_to(run.path / "members").parts[0] for files in alike]
-    chosen = model.name if model.name in names else next(iter(names), None)
-    if not chosen:
+    if not (members := [files for files in members_to_start_from(model) if not part or files.path.name == part]):
         raise InputError(f"{model.name}: its start, {run.path}, has no finished {model.base} {part}".strip() + ".")
     stored = ShardFiles(run, SOURCE_GRID)
     if not stored.manifest or stored.damaged(reads_all=False):
         raise InputError(
             f"{model.name}: the shards of {run.path} tell which days it has seen, and are gone. Preprocess it again."
         )
-    return [
-        _start(files, run, task, Shards(stored.folder), part)
-        for files, name in zip(alike, names, strict=True)
-        if name == chosen
-    ]
+    return [_start(files, run, task, Shards(stored.folder), part) for files in members]
 
 
 def choose(starts: list[Start], number: int, validation: np.ndarray, test: np.ndarray) -> Start:
@@ -87,7 +80,7 @@ def seen_by_start(files: MemberFolder) -> np.ndarray:
 
 
 def dates_of(shards: Shards, rows: np.ndarray) -> np.ndarray:
-    return np.unique(days.stamps(shards.days[rows], shards.manifest.calendars[-1]))
+    return np.unique(days.stamps(shards.days[rows], shards.calendar))
 
 
 def take_layers(network: nn.Module, start: Start, variables: list[str]) -> tuple[int, int]:
@@ -113,13 +106,6 @@ def take_layers(network: nn.Module, start: Start, variables: list[str]) -> tuple
 
 def _layers(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     return ((name, layer) for name, layer in network.named_modules() if list(layer.parameters(recurse=False)))
-
-
-def _is_like(files: MemberFolder, model: Model, part: str) -> bool:
-    has_base = files.read_recipe().get("base", "").rpartition(":")[2] == model.base.rpartition(":")[2]
-    return (
-        has_base and bool(files.read_provenance()) and files.path.name == (part or str(files.read_recipe()["member"]))
-    )
 
 
 def _start(files: MemberFolder, run: RunFolder, task: Task, shards: Shards, part: str) -> Start:

@@ -37,6 +37,14 @@ def trials_of(plan: Plan) -> list["Trial"]:
     return [trial for trials in rounds_of(plan) for trial in trials]
 
 
+def retry_failed_searches(plan: Plan, models: Collection[str], before: float) -> None:
+    """Retry only a search without a winner. In any other, jobs may be in a round that a failure has decided."""
+    trials = [trial for trials in rounds_of(plan, models) for trial in trials]
+    lost = {name for name, search in {t.model.name: t.search for t in trials}.items() if search.has_failed()}
+    for trial in (trial for trial in trials if trial.model.name in lost):
+        trial.forget_failure(before)
+
+
 class Trial(Member):
     """It trains as a member does, but keeps only its error. Earlier rounds decide which candidate has its place."""
 
@@ -62,10 +70,6 @@ class Trial(Member):
 
     def failure(self) -> str | None:
         return atomic.read_json(self.files.failure).get("cause") if self.search.entrants(self.round_number) else None
-
-    def forget_failure(self, before: float) -> None:
-        if self.failure():
-            super().forget_failure(before)
 
     def _prepare_folder(self, seat: Seat) -> bool:
         removing.check_ours(self.plan.folder.path, self.files.path)

@@ -15,6 +15,7 @@ from hpcml.data.shards.reader import MANIFEST
 from hpcml.errors import InputError
 from hpcml.models.table import SOURCE_GRID
 from hpcml.pipeline.members.member import OTHER_VALUES, cost_of, members_of
+from hpcml.pipeline.members.trial import trials_of
 from hpcml.pipeline.plan import Plan, stored_manifest
 from hpcml.pipeline.preprocess import data_recipes, upgrade
 from hpcml.pipeline.preprocess.writer import Writer
@@ -162,7 +163,8 @@ class Preprocess:
                 f"the shards in {plan.folder.path} would lose {lost} test samples: {cause}. Restore any missing files. "
                 f"{advice} to go on without them."
             )
-        if stored and (holder := next(filter(None, (member.claim.living_holder() for member in members)), None)):
+        holders = (item.claim.living_holder() for item in [*members, *trials_of(plan)])
+        if stored and (holder := next(filter(None, holders), None)):
             raise InputError(f"{holder} is training on the shards that this would replace. Run it again after that.")
         if stale:
             seat.progress.note(f"--force discards {cost_of(stale)}: {cause}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from hpcml.errors import InputError
 from hpcml.experiment.variants import Model
 from hpcml.store.arrays import read_arrays
 from hpcml.store.checksums import damage_of
+from hpcml.store.folder import RunFolder
 from hpcml.store.members import MemberFolder
 from hpcml.training import cards
 
@@ -29,6 +31,16 @@ def load_weights(files: MemberFolder, manifest: Manifest) -> dict[str, np.ndarra
     if not has_values and recipe.get("data") not in manifest.fingerprints:
         raise InputError(f"{files.path} was trained on other data than the run's scores. Finish it with 'hpcml run'.")
     return read_arrays(files.weights)
+
+
+def members_to_start_from(model: Model) -> list[MemberFolder]:
+    """The finished members in the run that `start` names: of the model with this name, or else of one like it."""
+    run, by_name = RunFolder.at(model.settings["start"]), defaultdict(list)
+    for files in run.stored_members():
+        is_alike = files.read_recipe().get("base", "").rpartition(":")[2] == model.base.rpartition(":")[2]
+        if is_alike and files.read_provenance():
+            by_name[files.path.relative_to(run.path / "members").parts[0]].append(files)
+    return by_name.get(model.name) or next(iter(by_name.values()), [])
 
 
 def load_network(model: Model, schema: Schema, seed: int, weights: dict[str, np.ndarray]) -> Objective:

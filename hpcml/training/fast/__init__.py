@@ -5,7 +5,7 @@ HPCML_STOCK_TORCH=1 turns all of them off.
 
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from inspect import unwrap
 from types import ModuleType
 
@@ -48,10 +48,10 @@ def layers_for(device: torch.device, precision: str) -> ModuleType | None:
         return None
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """Multiply two large matrices."""
-    layers = layers_for(left.device, "fp32") if left.dtype == torch.float32 else None
-    return layers.dense(left, right.T) if layers else left @ right
+def multiplier(like: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return the fastest function that multiplies two large matrices on this tensor's device."""
+    layers = layers_for(like.device, "fp32") if like.dtype == torch.float32 else None
+    return (lambda left, right: layers.dense(left, right.T)) if layers else torch.mm
 
 
 def in_place(operation: str, targets: Sequence[Tensor], sources: Sequence[Tensor], *arguments: float) -> None:

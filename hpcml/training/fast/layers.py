@@ -1,6 +1,5 @@
 """Layers that compute what torch's own do, faster on a CPU. They leave the state dict as it is."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,7 @@ from torch.nn.functional import avg_pool2d, conv2d
 
 from hpcml.models.adapters import built_in
 from hpcml.models.small import WithinChannelNorm
-from hpcml.training.batch_norm import SharedBatchNorm
-from hpcml.training.fast import rectified_norm, winograd
-from hpcml.training.replicas import Replicas
+from hpcml.training.fast import winograd
 
 
 def substitute(network: nn.Module) -> None:
@@ -23,9 +20,6 @@ def substitute(network: nn.Module) -> None:
             layer.dilation = (2, 2)
         elif (faster := _FASTER.get(type(layer))) and faster.replaces(layer):
             layer.__class__ = faster
-        for norm, following in pairwise(layer) if isinstance(layer, nn.Sequential) else ():
-            if type(norm) in _RECTIFIED and type(following) is nn.ReLU and norm.affine and norm.track_running_stats:
-                norm.__class__, following.__class__ = _RECTIFIED[type(norm)], DoneReLU
 
 
 class _Convolution(nn.modules.conv._ConvNd):
@@ -144,25 +138,6 @@ class _NormaliseResponse(torch.autograd.Function):
         return result, None
 
 
-class _Rectified(nn.BatchNorm2d):
-    """Also does the work of the ReLU that follows it."""
-
-    replicas = Replicas()
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.training and self.momentum and rectified_norm.suits(x, self):
-            return rectified_norm.Normalise.apply(x, self.weight, self.bias, self)
-        return super().forward(x).relu_()
-
-
-class _SharedRectified(_Rectified, SharedBatchNorm): ...
-
-
-class DoneReLU(nn.ReLU):
-    def forward(self, x: Tensor) -> Tensor:
-        return x
-
-
 class ChannelNorm(WithinChannelNorm):
     """Takes square roots in place of a power, and has a gradient of few passes."""
 
@@ -190,7 +165,6 @@ class _NormaliseChannels(torch.autograd.Function):
         return direct.addcmul_(x, avg_pool2d((direct * x).div_(base), 3, 1, 1), value=-1.5 * ctx.alpha), None
 
 
-_RECTIFIED: dict[type, type] = {nn.BatchNorm2d: _Rectified, SharedBatchNorm: _SharedRectified}
 _FASTER: dict[type, Any] = {
     kind.__bases__[-1]: kind for kind in (Conv2d, Conv3d, Dropout, Linear, GRUCell, LocalResponseNorm, ChannelNorm)
 }

@@ -7,8 +7,10 @@ Addresses and strides count floats, not bytes. Nothing is checked.
 
 import ctypes
 import functools
+import zlib
 from collections.abc import Callable, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
@@ -16,15 +18,15 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
-
-from hpcml.training.fast import compiling
 
 TILE = 4  # outputs along each side
 KERNELS = () if numba.config.DISABLE_JIT else (3, 5)
 
 _POINTS = (0, 1, -1, 1 / 2, -1 / 2, 2, -2)  # and infinity
-_LANES = 16 if "+avx512f" in compiling.FEATURES else 8
+_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+_LANES = 16 if "+avx512f" in _FEATURES else 8
 _ROWS, _MOST_VECTORS = _LANES // 2, 3  # a block of sums takes three quarters of the registers
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_FLOAT, _LANES)
@@ -364,4 +366,11 @@ def _work(table: Any) -> None:
 
 @functools.cache
 def _compiled_work() -> Any:
-    return compiling.cached(numba.cfunc, numba.void(numba.types.CPointer(numba.int64)), _work)
+    # This names the cache's files, or a race or a failed write could leave the code of another processor or version.
+    made_from = Path(__file__).read_bytes() + f"{numba.__version__} {_FEATURES}".encode()
+    _work.__qualname__ = f"work_{zlib.crc32(made_from):x}"
+    signature = numba.void(numba.types.CPointer(numba.int64))
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy", _nrt=False)(_work)
+    except Exception:  # the cache is damaged, or has nowhere to go; any other error comes again
+        return numba.cfunc(signature, error_model="numpy", _nrt=False)(_work)

@@ -69,6 +69,7 @@ class StepShards(RungShards, StepSchema):
     def __init__(self, folder: Path, part: str, fold: int | None) -> None:
         super().__init__(folder)
         self.climate, self.start = step_of_part(self.manifest, part)
+        self.calendar = self.manifest.climates[self.climate].calendar
         self.fold, self.step = fold, steps_of(self.manifest, self.climate)[self.start]
         self.manifest = self.manifest.changed(
             fingerprint=f"{self.manifest.fingerprint} {part} {fold}",
