@@ -37,7 +37,7 @@ CASES = {
     "events": (
         lambda folder: events.write(folder, range(2001, 2004)),
         "2003-05",
-        {"lenet": 300, "resnet": 40, "alexnet": 6},
+        {"lenet": 300, "resnet": 40, "alexnet": 4},
     ),
     "fields": (
         lambda folder: fields.write(folder, range(2001, 2004), (8, 10), (29, 37)),

@@ -26,6 +26,7 @@ if __name__ == "__main__":
     hpcml.training.replicas._BYTES_WORTH_A_CYCLE = 0  # so that every message goes through the backend
     replicas = connect()
     replicas.start_backend(sys.argv[1])
+    replicas.is_one_host = False  # so that messages leave during the backward pass
     network, x, y = start()
     device = devices.open_device(replicas.rank % torch.cuda.device_count() if torch.cuda.is_available() else None, 1)
     if device.type == "cuda" and torch.cuda.device_count() == 1:  # NCCL refuses two ranks on a card

@@ -65,6 +65,7 @@ class TimedReplicas(Replicas):
     def __init__(self, replicas: Replicas, stopwatch: Stopwatch) -> None:
         self._replicas, self._stopwatch = replicas, stopwatch
         self.backend, self.rank, self.size = replicas.backend, replicas.rank, replicas.size
+        self.is_one_host = replicas.is_one_host
 
     def gather(self, value: T) -> list[T]:
         return self._replicas.gather(value)

@@ -79,7 +79,9 @@ class Exchange:
         self._dense = list(self._factors)
         by_weight: dict[Tensor, Bucket | Factors] = {layer.weight: each for layer, each in self._factors.items()}
         summed = [parameter for parameter in self.parameters[::-1] if parameter not in by_weight]
-        ends = bucket_ends([parameter.nbytes for parameter in summed]) if self.overlaps else [len(summed)]
+        # Between the cores of one machine, those that compute also do the copying, so nothing can be hidden.
+        is_early = self.overlaps and not (replicas.is_one_host and summed[0].is_cpu)
+        ends = bucket_ends([parameter.nbytes for parameter in summed]) if is_early else [len(summed)]
         for start, end in zip([0, *ends], ends, strict=False):
             self._buckets.append(Bucket(summed[start:end], f"bucket {start}"))
         by_weight |= {bucket.parameters[-1]: bucket for bucket in self._buckets[:-1]}

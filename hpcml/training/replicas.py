@@ -32,7 +32,7 @@ Wait = Callable[[], object]  # returns once an exchange is complete
 _TORCH_TIMEOUT = timedelta(days=1)
 _SECONDS_FOR_A_SUM = 600  # after which a rank or a link counts as lost
 _SECONDS_TO_FAIL_TOGETHER = 10
-_BYTES_WORTH_A_CYCLE = 2**20
+_BYTES_WORTH_A_CYCLE, _MEMORY_AGAINST_A_LINK = 2**17, 64
 
 # A launcher's marks, which would make a new process take itself for a rank of the launch that started its parent.
 RANK_VARIABLES = ("OMPI_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_SIZE")
@@ -44,6 +44,7 @@ class Replicas:
     backend = "single"
     rank = 0
     size = 1
+    is_one_host = False  # whether it is a group whose ranks all run on one machine
 
     @property
     def is_leader(self) -> bool:
@@ -170,7 +171,8 @@ class TorchGroup(_Group):
 
     def __init__(self) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        if self.size > int(os.environ["LOCAL_WORLD_SIZE"]):
+        self.is_one_host = self.size == int(os.environ["LOCAL_WORLD_SIZE"])
+        if not self.is_one_host:
             reachable_address()
         self._start_torch()
         from torch import distributed
@@ -232,6 +234,7 @@ class MpiGroup(_Group):
                 "Use the launcher of the MPI that mpi4py was built for."
             )
         self._failures, self._pulses, self._messages = (self._world.Dup() for _ in range(3))
+        self.is_one_host = len(set(self.gather(socket.gethostname()))) == 1
         if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
             start_pulse(self._pulse, self.abort)
 
@@ -294,7 +297,8 @@ class MpiGroup(_Group):
 
     def _goes_directly(self, tensor: "Tensor") -> bool:
         """Horovod would hand it to MPI too, after a wait for its next cycle that is longer than the message takes."""
-        return self.backend == "horovod" and tensor.is_cpu and tensor.nbytes < _BYTES_WORTH_A_CYCLE
+        least = _BYTES_WORTH_A_CYCLE * (_MEMORY_AGAINST_A_LINK if self.is_one_host else 1)
+        return self.backend == "horovod" and tensor.is_cpu and tensor.nbytes < least
 
     def _begun(self, request: Any) -> Wait:
         request.Test()  # sends the first part; Horovod's polling drives the rest
@@ -325,8 +329,7 @@ class MpiGroup(_Group):
     def _torch_store(self) -> Any:
         from torch.distributed import TCPStore
 
-        is_one_host = len(set(self.gather(socket.gethostname()))) == 1
-        host = "127.0.0.1" if is_one_host else self.gather(reachable_address())[0]
+        host = "127.0.0.1" if self.is_one_host else self.gather(reachable_address())[0]
         server = TCPStore(host, 0, self.size, True, wait_for_workers=False) if self.is_leader else None
         port = self.gather(server.port if server else 0)[0]
         return server or TCPStore(host, port, self.size)
