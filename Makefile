@@ -8,8 +8,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/hpcml demo
 
+# Many tests wait for Slurm or a timer, so three processes suit two cores.
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 test-gpu: .venv/installed
 	$(BIN)/python -m pytest --gpu

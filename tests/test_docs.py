@@ -27,21 +27,12 @@ def test_every_setting_is_in_the_manual(section):
     assert set(section.model_fields) <= set(re.findall(r"`(\w+)`", first_cells))
 
 
-def test_the_manual_gives_each_networks_settings():
-    page = (ROOT / "docs/events.md").read_text()
-    for name, row in MODELS["events"].items():
+@pytest.mark.parametrize("task", ["events", "fields"])
+def test_the_manual_gives_each_networks_settings(task):
+    page = (ROOT / f"docs/{task}.md").read_text()
+    for name, row in MODELS[task].items():
         if row.is_network:
-            default, paper = (f"{s['batch']}, {s['steps']}, {s['lr']:g}" for s in (row.defaults, row.paper))
-            assert re.search(rf"^\| `{name}` \| {row.resolution} \|.*\| {default} \| {paper} \|$", page, re.M), name
-
-
-def test_the_manual_gives_the_settings_of_each_network_for_fields():
-    page = (ROOT / "docs/fields.md").read_text()
-    for name, row in MODELS["fields"].items():
-        if row.is_network:
-            default, paper = (
-                f"{s['batch']}, {s['steps']}, {s['lr']:g}" for s in (row.defaults, {**row.defaults, **row.paper})
-            )
-            assert re.search(
-                rf"^\| `{name}` \|.*\| {default} \| {paper if row.paper else 'the same'} \|$", page, re.M
-            ), name
+            solvers = ({**row.defaults, **changed} for changed in ({"steps": row.usual_steps}, row.adam, row.paper))
+            cells = " | ".join(f"{s['batch']}, {s['steps']}, {s['lr']:g}" for s in solvers)
+            size = f" {row.resolution} " if task == "events" else "[^|]*"
+            assert re.search(rf"^\| `{name}` \|{size}\|.*\| {re.escape(cells)} \|$", page, re.M), name

@@ -27,7 +27,7 @@ from hpcml.data.synthetic import smooth_noise
 from hpcml.tasks.events import demo
 
 ELSEWHERE = re.compile(r"^[^#\n]*(\b(srun|sbatch|mpirun|horovodrun|module load|submitit\.)|slurm/\w+\.sh)", re.M)
-SETTING_UP = ("make ", "pip ", "git ", "cd ", "cp ", "source ", "python -m venv", ".venv/")
+SETTING_UP = ("make ", "pip ", "git ", "cd ", "cp ", "source ", "export ", "python -m venv", ".venv/")
 SHORT = {"train.members": 1, "train.steps": 2, "train.batch": 4, "train.workers": 1}
 UNITS = {"cape": "J kg**-1", "cp": "m", "tcw": "kg m**-2", "msl": "Pa", "t": "K", "q": "kg kg**-1", "tp": "m"}
 USUAL = {"msl": 101_000, "t": 275}

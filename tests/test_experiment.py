@@ -94,7 +94,7 @@ def test_catrare_holds_the_whole_study_with_the_papers_solver():
         assert models[name].settings == {
             **{"batch": batch, "steps": steps, "lr": lr, "power": power, "betas": (0.99, 0.999)},
             **{"weight_decay": 0.001, "dense_decay": 250 if name == "cifar" else 1, "input_scale": 1 / 256},
-            **{"patience": 0, "oversample": False},
+            **{"optimiser": "adam", "patience": 0, "oversample": False},
         }
 
 

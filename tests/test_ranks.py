@@ -15,6 +15,7 @@ import xarray as xr
 from helpers import HPCML, assert_same_arrays, command, provenance, sets, stored, wait_for, weights
 
 import hpcml
+from hpcml.models.table import MODELS
 
 MPIRUN = ["mpirun", "-n", "2"]
 HOROVODRUN = [str(Path(sys.executable).with_name("horovodrun")), "-np", "2"]
@@ -28,7 +29,7 @@ FEW_STEPS = {
     "models.resnet.lr": 1e-4,
     "models.resnet.solver": "adam",
     "models.lenet.steps": 5,
-    "models.lenet.solver": "adam",
+    **{f"models.lenet.{key}": value for key, value in MODELS["events"]["lenet"].adam.items() if key != "steps"},
     "models.cifar.steps": 3,
 }
 

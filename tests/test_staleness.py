@@ -167,12 +167,12 @@ def test_a_run_keeps_its_defaults_and_a_new_setting_makes_nothing_stale(data, tm
     before, row = training_times(run.path), MODELS["events"]["lenet"]
     later = replace(row, defaults={**row.defaults, "lr": 0.5, "betas": (0.5, 0.5), "huber": 1.0})
     monkeypatch.setitem(MODELS["events"], "lenet", later)
-    assert hpcml.run(load(data, **nls), run.path, stages=["evaluate"]).experiment.models["lenet"].lr == 3e-4
+    assert hpcml.run(load(data, **nls), run.path, stages=["evaluate"]).experiment.models["lenet"].lr == 2e-3
     assert training_times(run.path) == before
-    for change, message in [({"lr": 0.5}, "lr was 0.0003 and is now 0.5"), ({"huber": 2}, "huber was null")]:
+    for change, message in [({"lr": 0.5}, "lr was 0.002 and is now 0.5"), ({"huber": 2}, "huber was null")]:
         with pytest.raises(InputError, match=message):
             hpcml.run(load(data, **nls, **{f"models__lenet__{key}": value for key, value in change.items()}), run.path)
-    with pytest.raises(InputError, match="steps was 30 and is now 500"):  # what the user chose is no default
+    with pytest.raises(InputError, match='steps was 30 and is now "auto"'):  # what the user chose is no default
         hpcml.run(load(data, **nls, models={}), run.path)
 
 

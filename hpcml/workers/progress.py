@@ -111,7 +111,7 @@ class Relay(Progress):
 
 def size(count: float) -> str:
     """Give a number of bytes to two digits."""
-    unit, factor = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6)
+    unit, factor = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
     return f"{float(f'{count / factor:.2g}'):,g} {unit}"
 
 

@@ -90,6 +90,7 @@ class Member:
         if not (stored := self.files.read_recipe()) and (provenance := self.files.read_provenance()):
             for data in stored_manifest(self.plan.folder).fingerprints:
                 first_form = {"format": FORMAT_VERSION, "data": data, **self.settings}
+                first_form = {key: value for key, value in first_form.items() if key not in member_recipes.UNSTATED}
                 stored = first_form if fingerprint(first_form) == provenance.get("fingerprint") else stored
         return stored
 

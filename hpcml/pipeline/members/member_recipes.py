@@ -11,7 +11,7 @@ from hpcml.store.fingerprints import Recipe, as_stored, changes
 from hpcml.store.folder import RunFolder
 
 _NO_SETTINGS = ("format", "data", "training", "chosen", "found")
-_UNSTATED = {"optimiser": "adam"}  # what a stored recipe without these keys was trained with
+UNSTATED = {"optimiser": "adam"}  # what a stored recipe without these keys was trained with
 
 
 def settings_of(experiment: Experiment, model: Model, number: int) -> Recipe:
@@ -42,8 +42,10 @@ def with_kept_defaults(experiment: Experiment, folder: RunFolder) -> Experiment:
     for model in experiment.trained_models:
         if stored := next((member.read_recipe() for member in folder.stored_members(model.name)), None):
             chosen = _chosen_in(stored, row_of(experiment.task, model.base))
-            values = {key: value for key, value in (_UNSTATED | stored).items() if key not in chosen}
+            values = {key: value for key, value in (UNSTATED | stored).items() if key not in chosen}
             kept[model.name] = KeptDefaults(stored.get("base", ""), values)
+        elif folder.member(model.name, 0, experiment.parts[0]).read_provenance():  # of format 1, without its recipe
+            kept[model.name] = KeptDefaults(model.base, UNSTATED)
     return experiment.keeping(folder.defaults(), kept)
 
 
