@@ -46,6 +46,7 @@ def run(data, tmp_path):
 
 RAIN = {
     "train.models": ["linear", "ridge", "deepesd", "gamma"],
+    "train.solver": "adam",  # the bounds on the draws are for these briefly trained means
     "models.gamma": {"base": "deepesd", "loss": "bernoulli-gamma", "steps": 150},
 }
 

@@ -107,9 +107,10 @@ def test_the_allowance_undoes_the_winners_luck_and_spares_a_clear_winner():
     def race(table):
         errors, field = {n: {} for n in range(len(table))}, range(len(table))
         for number, folds in enumerate(search.ROUNDS):
+            field = field[: search.places(len(table), number)]
             for n in field:
                 errors[n] |= {fold: table[n, fold] for fold in folds}
-            field = search.best_first(errors)[: search.places(len(table), number + 1)]
+            field = search.best_first(errors)
         return field[0], search.allowance(errors, field[0])
 
     random = np.random.default_rng(0)

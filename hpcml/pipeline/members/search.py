@@ -1,6 +1,6 @@
 """The search for a model's settings, as a race over the validation folds.
 
-All candidates train on the first fold, the better quarter on the second, and the best few on the rest. Who goes on
+All candidates train on the first fold, and ever fewer of the best on the later ones. Who goes on
 follows from the errors alone, so the winner is the same however the trials are spread over workers.
 """
 
@@ -19,13 +19,14 @@ from hpcml.store import atomic
 from hpcml.store.fingerprints import as_stored, fingerprint
 from hpcml.store.members import MemberFolder
 
-ROUNDS = ((0,), (1,), (2, 3, 4))  # the folds of each
+ROUNDS = ((0,), (1,), (2,), (3, 4))  # the folds of each
+_ONE_IN = (1, 5, 9, 16)  # of the candidates takes part
 
 Errors = Mapping[int, Mapping[int, float]]  # by candidate, then fold; infinite for a trial that failed
 
 
 def places(candidates: int, round_number: int) -> int:
-    return min(candidates, max(2, math.ceil(candidates / 4**round_number)))
+    return min(candidates, max(2, math.ceil(candidates / _ONE_IN[round_number])))
 
 
 def best_first(errors: Errors) -> list[int]:
@@ -61,7 +62,7 @@ class Search:
         return atomic.read_json(files.provenance) or atomic.read_json(files.failure)
 
     def entrants(self, round_number: int) -> list[int] | None:
-        """The candidates of a round, or of none after the last. None until the round before is over."""
+        """The candidates of a round, or None until the round before is over."""
         count = len(self.model.candidates)
         if not round_number:
             return list(range(count)) if self.plan.manifest.digests else None
