@@ -224,9 +224,9 @@ def _with_muon(row: Row, usual_steps: int, lr: float, weight_decay: float) -> Ro
 
 
 # The steps for a thousand samples, the learning rate and the weight decay. `benchmarks.skill` compares them with Adam.
+# logreg has nothing for Muon to train, and loses by a shorter training.
 _MUON = {
     "events": {
-        "logreg": (170, 1e-3, 1.0),
         "simple": (150, 2e-3, 1.0),
         "lenet": (150, 2e-3, 1.0),
         "cifar": (150, 2e-3, 1.0),
@@ -245,7 +245,7 @@ _MUON = {
         "cgan": (500, 2e-3, 0.3),
     },
     "storms": {"twopart": (250, 3e-3, 3.0), "autoencoder": (250, 3e-3, 3.0)},
-    "ladder": {"cnn": (220, 1e-3, 0.0), "gan": (420, 1e-3, 0.0)},
+    "ladder": {"cnn": (220, 1e-3, 0.0), "gan": (420, 2e-3, 0.0)},
 }
 MODELS = {
     task: {name: _with_muon(row, *_MUON[task][name]) if name in _MUON[task] else row for name, row in rows.items()}
