@@ -1,6 +1,7 @@
 """Every benchmark, one after another: python -m benchmarks [PART [OPTION...]]
 
 Each part's table replaces the one between its marks in docs/benchmarks.md, and the training's also draws the chart.
+Time to skill and searches need real data, and have their own commands.
 Options go to the one part that is named. Run it on an otherwise idle machine; all of it takes hours on two cores.
 """
 

@@ -32,7 +32,10 @@ def test_the_manual_gives_each_networks_settings(task):
     page = (ROOT / f"docs/{task}.md").read_text()
     for name, row in MODELS[task].items():
         if row.is_network:
-            solvers = ({**row.defaults, **changed} for changed in ({"steps": row.usual_steps or row.defaults["steps"]}, row.adam, row.paper))
+            solvers = (
+                {**row.defaults, **changed}
+                for changed in ({"steps": row.usual_steps or row.defaults["steps"]}, row.adam, row.paper)
+            )
             cells = " | ".join(f"{s['batch']}, {s['steps']}, {s['lr']:g}" for s in solvers)
             size = f" {row.resolution} " if task == "events" else "[^|]*"
             assert re.search(rf"^\| `{name}` \|{size}\|.*\| {re.escape(cells)} \|$", page, re.M), name

@@ -12,8 +12,7 @@ _WALKS_AT_ONCE = 2**15  # pairs of a sample and a tree; this many stay in cache
 
 def fit(x: np.ndarray, y: np.ndarray, *, blocks: np.ndarray, seed: int, trees: int) -> dict[str, np.ndarray]:
     # A second thread takes the core that idles while a pool's last member is fitted. It changes no tree.
-    # A split looks at one feature of many samples, which is quicker with the columns in one piece.
-    forest = RandomForestClassifier(trees, random_state=seed, n_jobs=2).fit(np.asfortranarray(x, np.float32), y)
+    forest = RandomForestClassifier(trees, random_state=seed, n_jobs=2).fit(x, y)
     return nodes_of(forest) | {"probability": np.concatenate([member.tree_.value[:, 0, 1] for member in forest])}
 
 
