@@ -38,9 +38,8 @@ def main(path, name, *lists):
     print(f"{len(errors)} candidates, with errors from {min(errors):.4f} to {max(errors):.4f}")
     rank = 1 + sorted(errors).index(errors[winner])
     print(f"The search chose number {rank}: {outcome['settings']}, with {errors[winner]:.4f}")
-    print(
-        f"It trained {5 + sum(len(trial['errors']) for trial in outcome['trials'])} times, and the grid {5 * len(errors)}"
-    )
+    trainings = 5 + sum(len(trial["errors"]) for trial in outcome["trials"])
+    print(f"It trained {trainings} times, and the grid {5 * len(errors)}")
     print(f"It took {spent:.0f} s, or {spent / sum(seconds):.0%} of the grid's {sum(seconds):.0f} s")
 
 
