@@ -387,3 +387,14 @@ def test_a_job_asks_for_memory_only_where_slurm_would_give_less(small, tmp_path,
     for profile, asks in ((LOCAL, False), (one_core, True)):
         hpcml.submit(Experiment.load(small, SHORT), tmp_path / "run", profile=profile, dry_run=True)
         assert ("--mem=4096M" in capsys.readouterr().out.rpartition("#!/bin/bash")[2]) == asks
+
+
+def test_the_jobs_of_an_array_share_a_search(small, tmp_path):
+    settings = {"train.models": ["nls-eof"], "train.members": 2, "models.nls-eof.penalty": [0.001, 0.1, 10.0]}
+    site = tmp_path / "site.toml"
+    site.write_text("gpus_per_node = 0\ncores_per_node = 1\nmembers_per_job = 7")
+    run = hpcml.submit(Experiment.load(small, settings), tmp_path / "run", profile=site).wait(200)
+    logs = "".join(path.read_text() for path in run.path.glob("submissions/*/*.out"))
+    tried = re.findall(r"nls-eof/(trial-\d-fold-\d): penalty", logs)
+    assert len(run.jobs) == 4 and len(tried) == len(set(tried)) == 11
+    assert "The search for nls-eof" in (run.path / "report.html").read_text()
