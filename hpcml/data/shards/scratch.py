@@ -27,12 +27,11 @@ def link_equal_parts(files: ShardFiles, staging: Path, data: str, is_wanted: Cal
     for folder in fresh.children(scratch) if (scratch := scratch_folder()) else ():
         other = ShardFiles(files.run, files.resolution, folder / files.resolution)
         with suppress(OSError, ValueError):  # another user's files, or a later format; the parts are then made anew
-            parts = (
-                other.manifest.parts
-                if other.manifest.fingerprint == data and other.folder != files.folder.resolve()
-                else []
-            )
-            wanted = [part for part in parts if is_wanted(part) and not fresh.exists(staging / part.file)]
+            if other.manifest.fingerprint != data or other.folder == files.folder.resolve():
+                continue
+            wanted = [
+                part for part in other.manifest.parts if is_wanted(part) and not fresh.exists(staging / part.file)
+            ]
             for part in filter(other.is_whole, wanted):
                 staging.mkdir(parents=True, exist_ok=True)
                 os.link(other.folder / part.file, staging / part.file)

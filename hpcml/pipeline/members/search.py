@@ -30,9 +30,8 @@ def places(candidates: int, round_number: int) -> int:
 
 
 def best_first(errors: Errors) -> list[int]:
-    """Rank those that came furthest by their mean error."""
-    most = max(map(len, errors.values()))
-    return sorted((n for n in errors if len(errors[n]) == most), key=lambda n: (fmean(errors[n].values()), n))
+    """Rank the candidates by how far they came, and then by their mean error."""
+    return sorted(errors, key=lambda n: (-len(errors[n]), fmean(errors[n].values()), n))
 
 
 def allowance(errors: Errors, winner: int) -> float:
@@ -118,6 +117,6 @@ class Search:
                 "seconds": round(sum(record.get("seconds", 0) for record in records[n]), 2),
                 "cause": causes[n],
             }
-            for n in sorted(errors, key=lambda n: (-len(errors[n]), fmean(errors[n].values()), n))
+            for n in best_first(errors)
         ]
         return as_stored({"settings": trials[0]["settings"], "allowance": allowance(errors, winner), "trials": trials})

@@ -18,7 +18,7 @@ from hpcml.models.table import SOURCE_GRID
 from hpcml.store.folder import RunFolder
 from hpcml.store.members import MemberFolder
 from hpcml.tasks import Task
-from hpcml.tasks.common.members import load_weights, members_to_start_from
+from hpcml.tasks.common.members import check_weights, load_weights, members_to_start_from
 
 if TYPE_CHECKING:
     from torch import nn
@@ -51,7 +51,8 @@ def starts_of(model: Model, task: Task, part: str) -> list[Start]:
         raise InputError(
             f"{model.name}: the shards of {run.path} tell which days it has seen, and are gone. Preprocess it again."
         )
-    return [_start(files, run, task, Shards(stored.folder), part) for files in members]
+    shards = Shards(stored.folder)
+    return [_start(files, run, task, shards, part) for files in members]
 
 
 def choose(starts: list[Start], number: int, validation: np.ndarray, test: np.ndarray) -> Start:
@@ -109,7 +110,7 @@ def _layers(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 
 
 def _start(files: MemberFolder, run: RunFolder, task: Task, shards: Shards, part: str) -> Start:
-    load_weights(files, shards.manifest)  # refuses weights that these shards did not make
+    check_weights(files, shards.manifest)
     provenance = files.read_provenance()
     own = task.shards_for(shards, part, provenance["fold"])
     rows, is_held = own.rows("train"), blocks.fold_of(own.blocks("train")) == provenance["fold"]

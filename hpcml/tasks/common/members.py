@@ -23,14 +23,18 @@ if TYPE_CHECKING:
 
 
 def load_weights(files: MemberFolder, manifest: Manifest) -> dict[str, np.ndarray]:
-    """Refuses weights that are damaged, or that were trained on other values than the manifest describes."""
+    check_weights(files, manifest)
+    return read_arrays(files.weights)
+
+
+def check_weights(files: MemberFolder, manifest: Manifest) -> None:
+    """Refuse weights that are damaged, or that were trained on other values than the manifest describes."""
     recipe = files.read_recipe()
     if not recipe or not files.is_whole(files.weights):
         raise damage_of(files.weights if recipe else files.recipe)
     has_values = manifest.digests and recipe.get("training") == digests.of_split(manifest, "train", recipe["variables"])
     if not has_values and recipe.get("data") not in manifest.fingerprints:
         raise InputError(f"{files.path} was trained on other data than the run's scores. Finish it with 'hpcml run'.")
-    return read_arrays(files.weights)
 
 
 def members_to_start_from(model: Model) -> list[MemberFolder]:
